@@ -1,0 +1,124 @@
+package testenv
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+	"time"
+)
+
+// S3 is a running S3 server with one empty bucket.
+type S3 struct {
+	// Endpoint is a URL such as http://127.0.0.1:9000.
+	Endpoint  string
+	Bucket    string
+	AccessKey string
+	SecretKey string
+}
+
+// Env returns the variables that point AWS's SDK at the server, and away from the user's own settings.
+func (s S3) Env() []string {
+	return []string{
+		"AWS_ENDPOINT_URL=" + s.Endpoint,
+		"AWS_ACCESS_KEY_ID=" + s.AccessKey,
+		"AWS_SECRET_ACCESS_KEY=" + s.SecretKey,
+		"AWS_SESSION_TOKEN=",
+		"AWS_PROFILE=",
+		"AWS_REGION=us-east-1",
+		"AWS_CONFIG_FILE=" + os.DevNull,
+		"AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
+		"AWS_EC2_METADATA_DISABLED=true",
+	}
+}
+
+// MinIO starts a private MinIO on loopback, and stops it when the test ends.
+func MinIO(t testing.TB) S3 {
+	t.Helper()
+	program := Program(t, "minio")
+	var failures error
+	// Another process may take the chosen port before MinIO binds it.
+	for range 3 {
+		server, err := startMinIO(t, program)
+		if err == nil {
+			return server
+		}
+		failures = errors.Join(failures, err)
+	}
+	t.Fatal(failures)
+	return S3{}
+}
+
+// FreeAddress returns a loopback HOST:PORT on which nothing listened a moment ago.
+func FreeAddress(t testing.TB) string {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	return listener.Addr().String()
+}
+
+func startMinIO(t testing.TB, program string) (S3, error) {
+	t.Helper()
+	address, dir := FreeAddress(t), t.TempDir()
+	server := S3{Endpoint: "http://" + address, Bucket: "backups", AccessKey: "test", SecretKey: "test-secret-key"}
+	if err := os.MkdirAll(filepath.Join(dir, "data", server.Bucket), 0o700); err != nil {
+		return S3{}, err
+	}
+	log, err := os.Create(filepath.Join(dir, "log"))
+	if err != nil {
+		return S3{}, err
+	}
+	defer log.Close()
+
+	cmd := exec.Command(program, "server", "--quiet", "--address", address, filepath.Join(dir, "data"))
+	cmd.Env = []string{
+		"HOME=" + dir, "PATH=" + os.Getenv("PATH"), "MINIO_UPDATE=off", "MINIO_BROWSER=off",
+		"MINIO_ROOT_USER=" + server.AccessKey, "MINIO_ROOT_PASSWORD=" + server.SecretKey,
+	}
+	cmd.Stdout, cmd.Stderr = log, log
+	if err := cmd.Start(); err != nil {
+		return S3{}, err
+	}
+	running, exited := context.WithCancel(context.Background())
+	go func() {
+		_ = cmd.Wait()
+		exited()
+	}()
+	t.Cleanup(func() {
+		_ = cmd.Process.Kill()
+		<-running.Done()
+	})
+
+	if err := awaitOK(running, server.Endpoint+"/minio/health/cluster"); err != nil {
+		output, _ := os.ReadFile(log.Name())
+		return S3{}, fmt.Errorf("minio did not start: %w\n%s", err, output)
+	}
+	return server, nil
+}
+
+func awaitOK(ctx context.Context, url string) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	for ctx.Err() == nil {
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, http.NoBody)
+		if err != nil {
+			return err
+		}
+		if response, err := http.DefaultClient.Do(request); err == nil {
+			response.Body.Close()
+			if response.StatusCode == http.StatusOK {
+				return nil
+			}
+		}
+		time.Sleep(50 * time.Millisecond)
+	}
+	return ctx.Err()
+}
