@@ -1,0 +1,165 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"crypto/md5" //nolint:gosec // S3's Content-MD5 header
+	"encoding/base64"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"sync/atomic"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"snapbackup/pkg/api"
+)
+
+type s3Store struct {
+	client      *s3.Client
+	transport   *plainTransport
+	credentials aws.CredentialsProvider
+	timing      timing
+
+	bucket, prefix string
+	endpoint       string // empty for AWS
+	regionIsGuess  bool
+
+	// What the store's answers have taught.
+	region   atomic.Pointer[string]
+	reached  atomic.Bool
+	needsMD5 atomic.Bool
+}
+
+func (s *s3Store) inRegion(o *s3.Options) { o.Region = *s.region.Load() }
+
+func (s *s3Store) Put(ctx context.Context, key string, body []byte, sum [32]byte) error {
+	return s.retry(ctx, "write", key, func(ctx context.Context, try *attempt) error {
+		input := &s3.PutObjectInput{
+			Bucket:        &s.bucket,
+			Key:           new(s.prefix + key),
+			Body:          watchedSeeker{try.watch(bytes.NewReader(body))},
+			ContentLength: new(int64(len(body))),
+		}
+		if s.needsMD5.Load() {
+			digest := md5.Sum(body) //nolint:gosec // as above
+			input.ContentMD5 = new(base64.StdEncoding.EncodeToString(digest[:]))
+		}
+		_, err := s.client.PutObject(ctx, input, s.inRegion, withPayloadHash(hex.EncodeToString(sum[:])), func(o *s3.Options) {
+			// A refusal in mid-upload looks like a reset. Asking first costs a round trip, but shows the reason.
+			if try.number > 1 {
+				o.ContinueHeaderThresholdBytes = 1
+			}
+		})
+		if input.ContentMD5 == nil && demandsMD5(err) {
+			s.needsMD5.Store(true)
+			return errAdapted
+		}
+		return err
+	})
+}
+
+func (s *s3Store) Get(ctx context.Context, key string, limit int64) (body []byte, err error) {
+	err = s.retry(ctx, "read", key, func(ctx context.Context, try *attempt) error {
+		object, err := s.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &s.bucket, Key: new(s.prefix + key)}, s.inRegion)
+		if err != nil {
+			return err
+		}
+		defer object.Body.Close() //nolint:errcheck // read only
+		size := aws.ToInt64(object.ContentLength)
+		if size > limit {
+			return final{tooLarge(limit)}
+		}
+		buffer := bytes.NewBuffer(make([]byte, 0, max(size, 0)+bytes.MinRead))
+		if _, err := buffer.ReadFrom(io.LimitReader(try.watch(object.Body), max(limit, limit+1))); err != nil {
+			return err
+		}
+		if int64(buffer.Len()) > limit {
+			return final{tooLarge(limit)}
+		}
+		body = buffer.Bytes()
+		return nil
+	})
+	return body, err
+}
+
+func (s *s3Store) ReadAt(ctx context.Context, key string, buf []byte, offset int64) error {
+	if len(buf) == 0 {
+		return nil
+	}
+	return s.retry(ctx, "read", key, func(ctx context.Context, try *attempt) error {
+		span := fmt.Sprintf("bytes=%d-%d", offset, offset+int64(len(buf))-1)
+		object, err := s.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &s.bucket, Key: new(s.prefix + key), Range: &span}, s.inRegion)
+		if err != nil {
+			return err
+		}
+		defer object.Body.Close() //nolint:errcheck // read only
+		if object.ContentLength != nil && *object.ContentLength < int64(len(buf)) {
+			return final{ErrShort}
+		}
+		if offset > 0 && !strings.HasPrefix(aws.ToString(object.ContentRange), fmt.Sprintf("bytes %d-", offset)) {
+			return final{api.Problemf("let the store, and any proxy before it, honour the Range header", "the store did not send the requested %s", span)}
+		}
+		// The next attempt resumes where this one ends.
+		n, err := io.ReadFull(try.watch(object.Body), buf)
+		buf, offset = buf[n:], offset+int64(n)
+		try.advanced = n > 0
+		return err
+	})
+}
+
+func (s *s3Store) Delete(ctx context.Context, key string) error {
+	err := s.retry(ctx, "delete", key, func(ctx context.Context, _ *attempt) error {
+		_, err := s.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &s.bucket, Key: new(s.prefix + key)}, s.inRegion)
+		return err
+	})
+	if errors.Is(err, ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+func (s *s3Store) List(ctx context.Context, prefix string, each func(Object) error) error {
+	input := &s3.ListObjectsV2Input{Bucket: &s.bucket, Prefix: new(s.prefix + prefix)}
+	tokens := map[string]bool{}
+	for {
+		page, err := s.listPage(ctx, prefix, input)
+		if err != nil {
+			return err
+		}
+		for _, object := range page.Contents {
+			key, ours := strings.CutPrefix(aws.ToString(object.Key), s.prefix)
+			if !ours || key == "" || !strings.HasPrefix(key, prefix) || strings.HasSuffix(key, "/") { // some stores list folders
+				continue
+			}
+			if err := each(Object{Key: key, Size: aws.ToInt64(object.Size), ModTime: aws.ToTime(object.LastModified)}); err != nil {
+				return err
+			}
+		}
+		token := aws.ToString(page.NextContinuationToken)
+		if token == "" && !aws.ToBool(page.IsTruncated) {
+			return nil
+		}
+		if token == "" || tokens[token] {
+			return api.Problemf("use a store that supports ListObjectsV2", "list %s: the store cut the listing short and gave no way to continue it", prefix)
+		}
+		tokens[token], input.ContinuationToken = true, &token
+	}
+}
+
+func (s *s3Store) listPage(ctx context.Context, prefix string, input *s3.ListObjectsV2Input) (page *s3.ListObjectsV2Output, err error) {
+	err = s.retry(ctx, "list", prefix, func(ctx context.Context, _ *attempt) error {
+		if page, err = s.client.ListObjectsV2(ctx, input, s.inRegion); err != nil {
+			return err
+		}
+		// The SDK takes an empty body or a web page for an empty listing.
+		if page.Name == nil && page.IsTruncated == nil {
+			return errNoListing
+		}
+		return nil
+	})
+	return page, err
+}
