@@ -1,0 +1,228 @@
+// Package tags writes and reads the restic tags of a backup. They summarise its record, so that
+// backups can be listed and chosen without an index.
+//
+// The tags are a stored format. Readers ignore tags and trailing volume fields that they do not
+// know, so either can be added freely. Any other change needs a new format number.
+package tags
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"snapbackup/pkg/api"
+)
+
+const (
+	format = 1
+
+	markBackup  = "snapbackup"
+	markPending = "snapbackup-pending"
+
+	keyFormat     = "snapbackup-format"
+	keyBackup     = "backup"
+	keyPendingFor = "pending-for"
+	keySource     = "source"
+	keySchedule   = "schedule"
+	keyPhase      = "phase"
+	keyMode       = "mode"
+	keyExecution  = "execution"
+	keyCompleted  = "completed"
+	keyManifests  = "manifests"
+	keySize       = "size"
+	keyNew        = "new"
+	keyReUploaded = "reuploaded"
+	keyNamespace  = "namespace"
+	keyVolume     = "volume"
+
+	volumeFields = 7
+)
+
+// IsBackup reports whether the tags mark a backup, of this format or any other.
+func IsBackup(tags []string) bool {
+	return slices.Contains(tags, markBackup) && hasKey(tags, keyBackup)
+}
+
+// IsPending reports whether the tags mark manifests that wait for their backup's commit.
+func IsPending(tags []string) bool {
+	return slices.Contains(tags, markPending) && hasKey(tags, keyPendingFor) && !IsBackup(tags)
+}
+
+func hasKey(tags []string, key string) bool {
+	return slices.ContainsFunc(tags, func(tag string) bool { return strings.HasPrefix(tag, key+"=") })
+}
+
+// ForBackup returns the tags of a backup.
+func ForBackup(record *api.Record) []string { return encode(markBackup, keyBackup, record) }
+
+// ForPending returns the tags of a pending snapshot. They lack backup=NAME, so that restic's
+// --tag filter never takes one for the backup.
+func ForPending(record *api.Record) []string { return encode(markPending, keyPendingFor, record) }
+
+func encode(mark, nameKey string, record *api.Record) []string {
+	tags := []string{mark}
+	add := func(key, value string) {
+		if value != "" {
+			// Escaping keeps out commas, at which restic splits tags.
+			tags = append(tags, key+"="+url.QueryEscape(value))
+		}
+	}
+	status := &record.Status
+	add(nameKey, record.Metadata.Name)
+	add(keyFormat, strconv.Itoa(format))
+	add(keySource, record.Metadata.Source)
+	add(keySchedule, record.Spec.Schedule)
+	add(keyPhase, string(status.Phase))
+	add(keyMode, string(status.Mode))
+	if status.ExecutionCount > 0 {
+		add(keyExecution, strconv.Itoa(status.ExecutionCount))
+	}
+	if !status.CompletionTime.IsZero() {
+		tags = append(tags, keyCompleted+"="+status.CompletionTime.UTC().Format(time.RFC3339))
+	}
+	if record.Spec.IncludeManifests {
+		add(keyManifests, strconv.Itoa(status.ManifestCount))
+	}
+	add(keySize, strconv.FormatInt(status.Size, 10))
+	add(keyNew, strconv.FormatInt(status.NewlyUploadedDataSize, 10))
+	add(keyReUploaded, strconv.FormatInt(status.ReUploadedDataSize, 10))
+	for _, namespace := range status.Namespaces {
+		add(keyNamespace, namespace)
+	}
+	for i := range status.Volumes {
+		tags = append(tags, keyVolume+"="+encodeVolume(&status.Volumes[i]))
+	}
+	return tags
+}
+
+func encodeVolume(v *api.Volume) string {
+	uid := ""
+	if v.Claim != nil {
+		uid = v.Claim.UID
+	}
+	return fmt.Sprintf("%s/%s/%s/%d/%d/%d/%s",
+		url.QueryEscape(v.Namespace), url.QueryEscape(v.Name), url.QueryEscape(string(v.Phase)),
+		v.Size, v.NewlyUploadedDataSize, v.ReUploadedDataSize, url.QueryEscape(uid))
+}
+
+// Parse returns the part of a record that the tags of a backup or a pending snapshot carry.
+// Of a volume's Claim, that is only the UID.
+func Parse(tags []string) (api.Record, error) {
+	if err := checkFormat(tags); err != nil {
+		return api.Record{}, err
+	}
+	record := api.Record{APIVersion: api.Version, Kind: api.KindBackup, Status: api.Status{Volumes: []api.Volume{}}}
+	seen := map[string]bool{}
+	for _, tag := range tags {
+		key, value, ok := strings.Cut(tag, "=")
+		if !ok {
+			continue
+		}
+		var p parser
+		single := p.set(&record, key, value)
+		if single && seen[key] {
+			p.err = errors.New("it is there twice")
+		}
+		if p.err != nil {
+			return api.Record{}, fmt.Errorf("tag %.100q: %w", tag, p.err)
+		}
+		seen[key] = true
+	}
+	if record.Metadata.Name == "" {
+		return api.Record{}, errors.New("its tags name no backup")
+	}
+	return record, nil
+}
+
+func checkFormat(tags []string) error {
+	for _, tag := range tags {
+		if value, ok := strings.CutPrefix(tag, keyFormat+"="); ok && value != strconv.Itoa(format) {
+			return fmt.Errorf("it has tag format %.20q and this release reads format %d: upgrade snapbackup", value, format)
+		}
+	}
+	if !hasKey(tags, keyFormat) {
+		return fmt.Errorf("it has no %s tag", keyFormat)
+	}
+	return nil
+}
+
+// parser remembers an error, so that fields can be read one after another.
+type parser struct{ err error }
+
+// set stores one tag in the record, and reports whether its key is one that may appear only once.
+func (p *parser) set(record *api.Record, key, value string) (single bool) {
+	status := &record.Status
+	switch key {
+	case keyBackup, keyPendingFor:
+		record.Metadata.Name = p.text(value)
+	case keySource:
+		record.Metadata.Source = p.text(value)
+	case keySchedule:
+		record.Spec.Schedule = p.text(value)
+	case keyPhase:
+		status.Phase = api.Phase(p.text(value))
+	case keyMode:
+		status.Mode = api.Mode(p.text(value))
+	case keyExecution:
+		status.ExecutionCount = int(p.number(value, 31))
+	case keyCompleted:
+		status.CompletionTime, p.err = time.Parse("2006-01-02T15:04:05Z", value)
+		status.CompletionTime = status.CompletionTime.Truncate(time.Second)
+	case keyManifests:
+		record.Spec.IncludeManifests = true
+		status.ManifestCount = int(p.number(value, 31))
+	case keySize:
+		status.Size = p.number(value, 63)
+	case keyNew:
+		status.NewlyUploadedDataSize = p.number(value, 63)
+	case keyReUploaded:
+		status.ReUploadedDataSize = p.number(value, 63)
+	case keyNamespace:
+		if namespace := p.text(value); namespace != "" {
+			status.Namespaces = append(status.Namespaces, namespace)
+		}
+		return false
+	case keyVolume:
+		status.Volumes = append(status.Volumes, p.volume(value))
+		return false
+	default:
+		return false
+	}
+	return true
+}
+
+func (p *parser) volume(value string) api.Volume {
+	fields := strings.SplitN(value, "/", volumeFields+1)
+	if len(fields) < volumeFields {
+		p.err = fmt.Errorf("it has %d of %d fields", len(fields), volumeFields)
+		return api.Volume{}
+	}
+	v := api.Volume{Namespace: p.text(fields[0]), Name: p.text(fields[1]), Phase: api.Phase(p.text(fields[2]))}
+	v.Size = p.number(fields[3], 63)
+	v.NewlyUploadedDataSize = p.number(fields[4], 63)
+	v.ReUploadedDataSize = p.number(fields[5], 63)
+	if uid := p.text(fields[6]); uid != "" {
+		v.Claim = &api.Claim{UID: uid}
+	}
+	return v
+}
+
+func (p *parser) text(value string) string {
+	text, err := url.QueryUnescape(value)
+	if err != nil {
+		p.err = err
+	}
+	return text
+}
+
+func (p *parser) number(value string, bits int) int64 {
+	n, err := strconv.ParseUint(value, 10, bits)
+	if err != nil {
+		p.err = fmt.Errorf("%.30q is not a count", value)
+	}
+	return int64(n)
+}
