@@ -1,0 +1,39 @@
+// Package api holds the plain types that the plugin, the Job and the bucket share: the run spec,
+// the events of a run and the record. Their JSON names are a contract.
+package api
+
+// Version is the apiVersion of every record and run spec.
+const Version = "snapbackup/v1"
+
+// Kind says what a run does, and what a record describes.
+type Kind string
+
+// The kinds of run. A Probe proves that the image starts and reaches the bucket.
+const (
+	KindBackup  Kind = "Backup"
+	KindRestore Kind = "Restore"
+	KindPrune   Kind = "Prune"
+	KindVerify  Kind = "Verify"
+	KindProbe   Kind = "Probe"
+)
+
+// Phase is the state of a run or of one of its volumes.
+type Phase string
+
+// Only a run can be Partial, and only a volume Skipped.
+const (
+	Running   Phase = "Running"
+	Completed Phase = "Completed"
+	Partial   Phase = "Partial"
+	Failed    Phase = "Failed"
+	Skipped   Phase = "Skipped"
+)
+
+// Labels that mean something on users' objects.
+const (
+	// LabelManagedBy is set to ManagedBy on all of the tool's own objects. They are never backed up.
+	LabelManagedBy = "app.kubernetes.io/managed-by"
+	ManagedBy      = "snapbackup"
+	// LabelExclude set to "true" leaves an object or a claim out of every backup.
+	LabelExclude = "snapbackup/exclude"
+)

@@ -1,0 +1,156 @@
+package api
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+)
+
+// Record is the result of a run. A backup's is stored in the bucket as /backup.json.
+type Record struct {
+	APIVersion string   `json:"apiVersion"`
+	Kind       Kind     `json:"kind"`
+	Metadata   Metadata `json:"metadata"`
+	Spec       Spec     `json:"spec"`
+	Status     Status   `json:"status"`
+}
+
+// Metadata names a run.
+type Metadata struct {
+	Name string `json:"name"`
+	// Source is the ID of the set-up that made the run.
+	Source            string    `json:"source,omitempty"`
+	CreationTimestamp time.Time `json:"creationTimestamp,omitzero"`
+}
+
+// Status is what a run did.
+type Status struct {
+	Phase Phase `json:"phase"`
+	// Message is why the run failed, or what it waits on. Hint is the fix.
+	Message string `json:"message,omitempty"`
+	Hint    string `json:"hint,omitempty"`
+	// SnapshotID is the restic snapshot that was written, or for a restore read.
+	SnapshotID     string    `json:"snapshotID,omitempty"`
+	CompletionTime time.Time `json:"completionTime,omitzero"`
+	// Mode is how the backup ran, also when a schedule's interval chose it.
+	Mode           Mode `json:"mode,omitempty"`
+	ExecutionCount int  `json:"executionCount,omitempty"`
+	// Namespaces are those that the backup covers.
+	Namespaces    []string `json:"namespaces,omitempty"`
+	ManifestCount int      `json:"manifestCount"`
+	// Size is the sum of the volumes' sizes.
+	Size int64 `json:"size"`
+	Uploaded
+	Volumes  []Volume       `json:"volumes"`
+	Objects  []ObjectResult `json:"objects,omitempty"`
+	Warnings []string       `json:"warnings,omitempty"`
+	// Expired names the backups that retention removed after this one.
+	Expired []string      `json:"expired,omitempty"`
+	Prune   *PruneResult  `json:"prune,omitempty"`
+	Verify  *VerifyResult `json:"verify,omitempty"`
+}
+
+// Uploaded counts stored bytes (compressed and encrypted) whose upload succeeded.
+type Uploaded struct {
+	NewlyUploadedDataSize int64 `json:"newlyUploadedDataSize"`
+	ReUploadedDataSize    int64 `json:"reUploadedDataSize"`
+}
+
+// Add adds other's bytes to u.
+func (u *Uploaded) Add(other Uploaded) {
+	u.NewlyUploadedDataSize += other.NewlyUploadedDataSize
+	u.ReUploadedDataSize += other.ReUploadedDataSize
+}
+
+// Volume is one claim's part in a run. In a restore, Namespace and Name are those of the target.
+type Volume struct {
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name,omitempty"`
+	Phase     Phase  `json:"phase"`
+	// Message is why the volume failed or was skipped, or what it waits on.
+	Message string `json:"message,omitempty"`
+	Progress
+	// Tree is what a mover saved. It is empty in a committed record.
+	Tree string `json:"tree,omitempty"`
+	// Live marks a copy made while the volume was in use, which is not from one point in time.
+	Live bool `json:"live,omitempty"`
+	// SnapshotTime is when the VolumeSnapshot was requested, or the live copy began.
+	SnapshotTime time.Time `json:"snapshotTime,omitzero"`
+	Claim        *Claim    `json:"claim,omitempty"`
+	// RestoredFrom is the NAMESPACE/NAME that a restored claim has in the backup.
+	RestoredFrom string `json:"restoredFrom,omitempty"`
+}
+
+// Key returns NAMESPACE/NAME.
+func (v Volume) Key() string { return v.Namespace + "/" + v.Name }
+
+// Progress holds a mover's cumulative figures.
+type Progress struct {
+	// Size is the length of all files, holes included. While a backup runs it is an estimate.
+	Size int64 `json:"size"`
+	// BytesDone is how much of Size has been dealt with, whether it was copied or skipped.
+	BytesDone int64 `json:"bytesDone"`
+	// BytesRead is what a backup read from the volume.
+	BytesRead int64 `json:"bytesRead"`
+	// BytesDownloaded is what a restore fetched from the bucket's packs.
+	BytesDownloaded int64 `json:"bytesDownloaded,omitempty"`
+	Files           int64 `json:"files"`
+	Uploaded
+	// WarningCount counts all warnings; Warnings holds the first few.
+	WarningCount int      `json:"warningCount,omitempty"`
+	Warnings     []string `json:"warnings,omitempty"`
+}
+
+// Claim is what is needed to create a claim again and to place its mover.
+type Claim struct {
+	UID          string                              `json:"uid"`
+	Labels       map[string]string                   `json:"labels,omitempty"`
+	Annotations  map[string]string                   `json:"annotations,omitempty"`
+	StorageClass *string                             `json:"storageClass,omitempty"`
+	AccessModes  []corev1.PersistentVolumeAccessMode `json:"accessModes"`
+	VolumeMode   corev1.PersistentVolumeMode         `json:"volumeMode"`
+	Capacity     resource.Quantity                   `json:"capacity"`
+	// Group is equal for the claims of a namespace that one pod mounts together.
+	Group    string   `json:"group,omitempty"`
+	Workload Workload `json:"workload,omitzero"`
+}
+
+// Workload describes the pod that used a claim.
+type Workload struct {
+	RunAsUser    *int64              `json:"runAsUser,omitempty"`
+	RunAsGroup   *int64              `json:"runAsGroup,omitempty"`
+	FSGroup      *int64              `json:"fsGroup,omitempty"`
+	Tolerations  []corev1.Toleration `json:"tolerations,omitempty"`
+	NodeSelector map[string]string   `json:"nodeSelector,omitempty"`
+}
+
+// Manifest is one exported object.
+type Manifest struct {
+	// Path is <namespace>/<Kind>[.<group>]/<name>.yaml, with _cluster for cluster scope.
+	Path string
+	YAML []byte
+}
+
+// Outcome is what a restore did with an object, or in a dry run would do.
+type Outcome string
+
+// An object that exists and is not what the backup holds Differs, and is left alone.
+const (
+	ObjectCreated   Outcome = "Created"
+	ObjectUpdated   Outcome = "Updated"
+	ObjectUnchanged Outcome = "Unchanged"
+	ObjectDiffers   Outcome = "Differs"
+	ObjectSkipped   Outcome = "Skipped"
+	ObjectFailed    Outcome = "Failed"
+)
+
+// ObjectResult is what became of one object in a restore.
+type ObjectResult struct {
+	APIVersion string  `json:"apiVersion"`
+	Kind       string  `json:"kind"`
+	Namespace  string  `json:"namespace,omitempty"`
+	Name       string  `json:"name"`
+	Outcome    Outcome `json:"outcome"`
+	Message    string  `json:"message,omitempty"`
+}
