@@ -1,0 +1,82 @@
+package apply
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"snapbackup/pkg/resources/internal/object"
+)
+
+// essence returns the part of an object that a restore compares. Owners are linked apart from it,
+// and finalizers belong to the controllers of the cluster that it is in.
+func essence(o *object.Object) *object.Object {
+	o = o.DeepCopy()
+	o.SetOwnerReferences(nil)
+	o.SetFinalizers(nil)
+	object.Clean(o)
+	dropClusterChoices(o)
+	return o
+}
+
+func withoutNodePorts(service *object.Object) *object.Object {
+	service = service.DeepCopy()
+	spec := object.At(service.Object, "spec")
+	delete(spec, "healthCheckNodePort")
+	for _, port := range object.Items(spec, "ports") {
+		delete(port, "nodePort")
+	}
+	return service
+}
+
+// mergePatch returns the JSON merge patch that turns have into want. It works on the decoded values,
+// because a detour through float64 would round large integers.
+func mergePatch(have, want object.Fields) object.Fields {
+	patch := object.Fields{}
+	for key, old := range have {
+		if _, kept := want[key]; kept || old == nil {
+			continue
+		}
+		patch[key] = nil
+		if fields, ok := old.(object.Fields); ok && (key == "labels" || key == "annotations") {
+			// One by one, since the live object also has some that were cleaned from have.
+			patch[key] = mergePatch(fields, nil)
+		}
+	}
+	for key, value := range want {
+		oldFields, wasObject := have[key].(object.Fields)
+		fields, isObject := value.(object.Fields)
+		if wasObject && isObject {
+			if inner := mergePatch(oldFields, fields); len(inner) > 0 {
+				patch[key] = inner
+			}
+		} else if !reflect.DeepEqual(have[key], value) {
+			patch[key] = value
+		}
+	}
+	return patch
+}
+
+// describe names the first fields of a patch. It shows no values, which may be secret.
+func describe(patch object.Fields) string {
+	const shown = 3
+	paths := pathsOf(patch, "")
+	if len(paths) > shown {
+		return fmt.Sprintf("%s and %d more", strings.Join(paths[:shown], ", "), len(paths)-shown)
+	}
+	return strings.Join(paths, ", ")
+}
+
+func pathsOf(patch object.Fields, prefix string) []string {
+	var paths []string
+	for _, key := range slices.Sorted(maps.Keys(patch)) {
+		if inner := object.At(patch, key); len(inner) > 0 {
+			paths = append(paths, pathsOf(inner, prefix+key+".")...)
+		} else {
+			paths = append(paths, prefix+key)
+		}
+	}
+	return paths
+}

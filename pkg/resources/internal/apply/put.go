@@ -1,0 +1,176 @@
+package apply
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/util/retry"
+
+	"snapbackup/pkg/api"
+	"snapbackup/pkg/resources/internal/object"
+)
+
+var (
+	errNotServed   = errors.New("the cluster does not serve")
+	errTerminating = errors.New("it is being deleted; restore again once it is gone")
+	dryRun         = []string{metav1.DryRunAll}
+)
+
+func (r *Restore) dryRun() []string {
+	if r.spec.DryRun {
+		return dryRun
+	}
+	return nil
+}
+
+func (r *Restore) client(it *item) (dynamic.ResourceInterface, error) {
+	kind, served := r.cluster.Serving(it.object.GroupVersionKind())
+	if !served {
+		return nil, fmt.Errorf("%w %s %s: install its CRD or API, and restore again", errNotServed, it.object.GetAPIVersion(), it.object.GetKind())
+	}
+	return r.cluster.Client(kind, it.id.Namespace), nil
+}
+
+// put creates the object, or compares it with the one that exists.
+func (r *Restore) put(ctx context.Context, it *item) error {
+	client, err := r.client(it)
+	if err == nil {
+		raced := func(err error) bool { return apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err) }
+		err = retry.OnError(retry.DefaultRetry, raced, func() error { return r.putOnce(ctx, client, it) })
+	}
+	if err != nil && r.spec.DryRun {
+		if reason := r.uncheckable(it, err); reason != "" {
+			it.settle(api.ObjectCreated, "not checked by the server: "+reason)
+			return nil
+		}
+	}
+	return err
+}
+
+func (r *Restore) putOnce(ctx context.Context, client dynamic.ResourceInterface, it *item) error {
+	live, err := client.Get(ctx, it.id.Name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		return r.create(ctx, client, it)
+	case apierrors.IsForbidden(err) && it.id.Namespace == "":
+		// A namespace's admin leaves these to the cluster's. What needs one that is missing fails by itself.
+		it.settle(api.ObjectSkipped, "you may not read it, so it is left to the cluster's administrator")
+		return nil
+	case err != nil:
+		return err
+	case live.GetDeletionTimestamp() != nil:
+		return errTerminating
+	case it.implied:
+		it.settle(api.ObjectUnchanged, "")
+		return nil
+	}
+	return r.reconcile(ctx, client, it, live)
+}
+
+func (r *Restore) create(ctx context.Context, client dynamic.ResourceInterface, it *item) error {
+	options := metav1.CreateOptions{FieldManager: api.ManagedBy, DryRun: r.dryRun()}
+	// Strict, or a field that an older server or CRD does not know would be dropped in silence.
+	options.FieldValidation = metav1.FieldValidationStrict
+	message := ""
+	_, err := client.Create(ctx, it.object, options)
+	if it.id.Kind == object.Service && apierrors.IsInvalid(err) && strings.Contains(strings.ToLower(err.Error()), "nodeport") {
+		message = "it has new node ports, since its own are not free here"
+		_, err = client.Create(ctx, withoutNodePorts(it.object), options)
+	} else if _, unknown, ok := strings.Cut(fmt.Sprint(err), "strict decoding error: "); ok {
+		message = "this cluster dropped part of it: " + unknown
+		options.FieldValidation = metav1.FieldValidationIgnore
+		_, err = client.Create(ctx, it.object, options)
+	}
+	if err == nil {
+		it.settle(api.ObjectCreated, message)
+	}
+	return err
+}
+
+// reconcile deals with an object that exists. It patches only the fields that differ, so that what the
+// cluster has allocated stays.
+func (r *Restore) reconcile(ctx context.Context, client dynamic.ResourceInterface, it *item, live *object.Object) error {
+	have, want := essence(live), essence(it.object)
+	if it.id.Kind == object.Service {
+		want = it.object.DeepCopy()
+		want.SetFinalizers(nil)
+		if !r.spec.OverwriteManifests && reflect.DeepEqual(have, withoutNodePorts(have)) {
+			want = withoutNodePorts(want)
+		}
+	}
+	patch := mergePatch(have.Object, want.Object)
+	if len(patch) == 0 {
+		it.settle(api.ObjectUnchanged, "")
+		return nil
+	}
+	difference := "it differs in " + describe(patch)
+	if object.At(patch, "metadata") == nil {
+		patch["metadata"] = object.Fields{}
+	}
+	object.At(patch, "metadata")["resourceVersion"] = live.GetResourceVersion()
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return err
+	}
+	send := func(dryRun []string) (*object.Object, error) {
+		return client.Patch(ctx, it.id.Name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: api.ManagedBy, DryRun: dryRun})
+	}
+	// The difference may be no more than the defaults of a newer server, which it would fill in again.
+	trial, err := send(dryRun)
+	switch {
+	case apierrors.IsConflict(err):
+		return err
+	case err == nil && reflect.DeepEqual(essence(trial), have):
+		it.settle(api.ObjectUnchanged, "")
+	case it.unmapped != nil && it.id == it.savedAs && reflect.DeepEqual(essence(it.unmapped), have):
+		it.settle(api.ObjectDiffers, "it still serves the namespace that was backed up, so it is never overwritten")
+	case r.spec.OverwriteManifests || object.UntouchedDefaultAccount(live):
+		if _, err := send(r.dryRun()); err != nil {
+			return err
+		}
+		it.settle(api.ObjectUpdated, "")
+	default:
+		it.settle(api.ObjectDiffers, difference)
+	}
+	return nil
+}
+
+// uncheckable returns why a dry run's error says nothing about the real restore, or "".
+func (r *Restore) uncheckable(it *item, err error) string {
+	message := err.Error()
+	if strings.Contains(message, "does not support dry run") {
+		return "a webhook allows no dry run"
+	}
+	missing := strings.Contains(message, "not found") || strings.Contains(message, "was found")
+	// Items of earlier stages are settled, so reading them does not race.
+	for _, other := range r.items {
+		if other.stage >= min(it.stage, policies) {
+			break
+		}
+		if other.outcome != api.ObjectCreated && other.outcome != api.ObjectUpdated {
+			continue
+		}
+		var needed bool
+		switch other.id.Kind {
+		case object.CRD:
+			needed = errors.Is(err, errNotServed) && definedKind(other.object).ID() == it.id.Kind
+		case object.Namespace:
+			needed = apierrors.IsNotFound(err) && other.id.Name == it.id.Namespace
+		default:
+			needed = missing && other.stage == accounts &&
+				(strings.Contains(message, `"`+other.id.Name+`"`) || strings.Contains(message, " "+other.id.Name+" "))
+		}
+		if needed {
+			return other.id.String() + " has to be restored first"
+		}
+	}
+	return ""
+}

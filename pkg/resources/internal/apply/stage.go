@@ -1,0 +1,59 @@
+package apply
+
+import (
+	"slices"
+
+	"snapbackup/pkg/resources/internal/object"
+)
+
+// A stage is applied in parallel, once the one before it is done.
+type stage int
+
+const (
+	definitions stage = iota
+	// accounts come before Secrets, because the token controller deletes a token whose account is missing.
+	accounts
+	configuration
+	volumes
+	// policies wait for the volumes, since they could keep a mover from starting or from reaching the bucket.
+	policies
+	workloads
+	// others holds custom resources, and built-in kinds that nothing waits for.
+	others
+	// quotas would refuse everything that they count until their controller has first counted it.
+	quotas
+	// extensions intercept requests, and their backends have only just been created.
+	extensions
+)
+
+var stages = map[stage][]string{
+	definitions: {object.Namespace, object.CRD},
+	accounts: {
+		object.ServiceAccount, "Role.rbac.authorization.k8s.io", object.ClusterRole, "CSIDriver.storage.k8s.io",
+		object.StorageClass, object.AttributesClass, object.PriorityClass, object.RuntimeClass, object.IngressClass,
+	},
+	configuration: {
+		"ConfigMap", object.Secret, object.RoleBinding, object.ClusterRoleBinding,
+		object.Service, object.Endpoints, "EndpointSlice.discovery.k8s.io",
+	},
+	volumes:  {object.Claim},
+	policies: {"LimitRange", "NetworkPolicy.networking.k8s.io"},
+	workloads: {
+		object.Pod, "ReplicationController", "ReplicaSet.apps", "Deployment.apps", object.StatefulSet, "DaemonSet.apps",
+		object.Job, "CronJob.batch",
+	},
+	quotas: {"ResourceQuota"},
+	extensions: {
+		object.APIService, object.MutatingWebhooks, object.ValidatingWebhooks,
+		"ValidatingAdmissionPolicyBinding.admissionregistration.k8s.io", "MutatingAdmissionPolicyBinding.admissionregistration.k8s.io",
+	},
+}
+
+func stageOf(kind string) stage {
+	for stage, kinds := range stages {
+		if slices.Contains(kinds, kind) {
+			return stage
+		}
+	}
+	return others
+}

@@ -1,0 +1,72 @@
+package export
+
+import (
+	"context"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+
+	"snapbackup/pkg/api"
+	"snapbackup/pkg/resources/internal/kinds"
+	"snapbackup/pkg/resources/internal/object"
+)
+
+// Current implements resources.Current.
+func Current(ctx context.Context, config *rest.Config, spec api.Spec, saved []api.Manifest) ([]api.Manifest, []string, error) {
+	objects := make([]*object.Object, len(saved))
+	for i, manifest := range saved {
+		var err error
+		if objects[i], err = object.Decode(manifest); err != nil {
+			return nil, nil, err
+		}
+	}
+	cluster, err := kinds.Connect(ctx, config)
+	if err != nil {
+		return nil, nil, err
+	}
+	e := newExporter(cluster, spec, kinds.LenientFilter(cluster.Kinds, spec))
+	if err := e.run(ctx); err != nil {
+		return nil, nil, err
+	}
+	// An object that the export lacks may still exist: it has finished, lost a label, or is no longer needed.
+	var absent []int
+	for i, o := range objects {
+		if _, ok := e.manifests[object.IDOf(o)]; !ok {
+			absent = append(absent, i)
+		}
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(inFlight)
+	for _, i := range absent {
+		group.Go(func() error { return e.lookUp(ctx, objects[i], saved[i]) })
+	}
+	if err := group.Wait(); err != nil {
+		return nil, nil, err
+	}
+	return e.sorted(), e.warnings(), nil
+}
+
+func (e *exporter) lookUp(ctx context.Context, saved *object.Object, manifest api.Manifest) error {
+	id := object.IDOf(saved)
+	if kind, served := e.cluster.Kinds[id.Kind]; served {
+		live, err := e.cluster.Client(kind, id.Namespace).Get(ctx, id.Name, metav1.GetOptions{})
+		if err == nil {
+			return e.add(kind, live)
+		}
+		if failure := e.tolerate(err, kind, id.Namespace); failure != nil || apierrors.IsNotFound(err) {
+			return failure
+		}
+	} else if !slices.Contains(e.cluster.Down, saved.GetAPIVersion()) {
+		return nil
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.manifests[id] = manifest
+	if slices.Contains(e.cluster.Down, saved.GetAPIVersion()) {
+		e.down = append(e.down, saved.GetAPIVersion())
+	}
+	return nil
+}

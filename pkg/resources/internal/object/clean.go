@@ -1,0 +1,168 @@
+package object
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// ownersAnnotation holds a manifest's owner references. Left where they were, their dead UIDs would make the
+// garbage collector delete an object that someone applies with kubectl.
+const ownersAnnotation = "snapbackup/owners"
+
+// Owner is an owner reference without its UID.
+type Owner struct {
+	APIVersion         string `json:"apiVersion"`
+	Kind               string `json:"kind"`
+	Name               string `json:"name"`
+	Controller         *bool  `json:"controller,omitempty"`
+	BlockOwnerDeletion *bool  `json:"blockOwnerDeletion,omitempty"`
+}
+
+// generatedAnnotations holds, by kind, the prefixes of annotations that controllers write.
+var generatedAnnotations = map[string][]string{
+	Claim: {"pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/storage-provisioner", "snapbackup/restor"},
+	Pod: {"cni.projectcalico.org/containerID", "cni.projectcalico.org/podIP", "k8s.v1.cni.cncf.io/network-status",
+		"k8s.ovn.org/pod-networks"},
+	Secret:            {corev1.ServiceAccountUIDKey},
+	Job:               {"batch.kubernetes.io/job-tracking"},
+	"Deployment.apps": {"deployment.kubernetes.io/revision"},
+	"DaemonSet.apps":  {"deprecated.daemonset.template.generation"},
+}
+
+// Clean turns a live object into its manifest, by removing what a cluster generates.
+func Clean(o *Object) {
+	kind := KindOf(o)
+	metadata, spec := At(o.Object, "metadata"), At(o.Object, "spec")
+	labels := At(metadata, "labels")
+	switch kind {
+	case Namespace:
+		delete(o.Object, "spec")
+		delete(labels, corev1.LabelMetadataName)
+	case Service:
+		cleanService(o)
+	case Pod:
+		cleanPod(spec)
+		drop(labels, corev1.LabelTopologyZone, corev1.LabelTopologyRegion)
+	case Job:
+		if manual, _ := spec["manualSelector"].(bool); !manual {
+			delete(spec, "selector")
+			for _, labels := range []Fields{labels, At(spec, "template", "metadata", "labels")} {
+				drop(labels, "controller-uid", "batch.kubernetes.io/controller-uid")
+			}
+		}
+	case Claim:
+		drop(spec, "volumeName", "dataSource", "dataSourceRef")
+	case Secret:
+		if isToken(o) {
+			delete(o.Object, "data")
+			drop(labels, "kubernetes.io/legacy-token-last-used", "kubernetes.io/legacy-token-invalid-since")
+		}
+	case ServiceAccount:
+		dropItems(o.Object, "secrets", func(secret Fields) bool { return generatedToken(Text(secret, "name"), o.GetName()) })
+	case ClusterRole:
+		if At(o.Object, "aggregationRule") != nil {
+			delete(o.Object, "rules")
+		}
+	}
+	maps.DeleteFunc(At(metadata, "annotations"), func(key string, _ any) bool {
+		return slices.ContainsFunc(generatedAnnotations[kind], func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+	})
+	delete(o.Object, "status")
+	cleanMetadata(o)
+}
+
+func cleanMetadata(o *Object) {
+	metadata := At(o.Object, "metadata")
+	if references := o.GetOwnerReferences(); len(references) > 0 {
+		owners := make([]Owner, len(references))
+		for i, r := range references {
+			owners[i] = Owner{r.APIVersion, r.Kind, r.Name, r.Controller, r.BlockOwnerDeletion}
+		}
+		text, _ := json.Marshal(owners) // strings and booleans always encode
+		if At(metadata, "annotations") == nil {
+			metadata["annotations"] = Fields{}
+		}
+		At(metadata, "annotations")[ownersAnnotation] = string(text)
+	}
+	finalizers := slices.DeleteFunc(o.GetFinalizers(), builtInFinalizer)
+	drop(metadata, "uid", "resourceVersion", "generation", "creationTimestamp", "selfLink", "managedFields",
+		"deletionTimestamp", "deletionGracePeriodSeconds", "ownerReferences", "finalizers")
+	if len(finalizers) > 0 {
+		o.SetFinalizers(finalizers)
+	}
+	DropEmptyMetadata(o)
+}
+
+func builtInFinalizer(name string) bool {
+	domain, _, _ := strings.Cut(name, "/")
+	return name == metav1.FinalizerOrphanDependents || name == metav1.FinalizerDeleteDependents ||
+		domain == "kubernetes.io" || strings.HasSuffix(domain, ".kubernetes.io") || domain == "customresourcecleanup.apiextensions.k8s.io"
+}
+
+// DropEmptyMetadata removes labels and annotations if there are none, as the server does.
+func DropEmptyMetadata(o *Object) {
+	metadata := At(o.Object, "metadata")
+	for _, key := range []string{"labels", "annotations"} {
+		if len(At(metadata, key)) == 0 {
+			delete(metadata, key)
+		}
+	}
+}
+
+// TakeOwners removes the owners from a manifest and returns them.
+func TakeOwners(o *Object) ([]Owner, error) {
+	annotations := At(o.Object, "metadata", "annotations")
+	text := Text(annotations, ownersAnnotation)
+	if text == "" {
+		return nil, nil
+	}
+	delete(annotations, ownersAnnotation)
+	DropEmptyMetadata(o)
+	var owners []Owner
+	if err := json.Unmarshal([]byte(text), &owners); err != nil {
+		return nil, fmt.Errorf("%s: annotation %s: %w", IDOf(o), ownersAnnotation, err)
+	}
+	return owners, nil
+}
+
+// cleanService drops what the server allocated. That happens after it has noted who set which field,
+// so a node port or IP family with a manager is one that somebody chose, and stays.
+func cleanService(o *Object) {
+	spec := At(o.Object, "spec")
+	if Text(spec, "clusterIP") != corev1.ClusterIPNone {
+		delete(spec, "clusterIP")
+	}
+	delete(spec, "clusterIPs")
+	managers := Items(At(o.Object, "metadata"), "managedFields")
+	chosen := func(field string, path ...string) bool {
+		return slices.ContainsFunc(managers, func(manager Fields) bool {
+			return At(At(manager, "fieldsV1", "f:spec"), path...)["f:"+field] != nil
+		})
+	}
+	for _, field := range []string{"ipFamilies", "healthCheckNodePort"} {
+		if !chosen(field) {
+			delete(spec, field)
+		}
+	}
+	for _, port := range Items(spec, "ports") {
+		if !chosen("nodePort", "f:ports", fmt.Sprintf(`k:{"port":%v,"protocol":%q}`, port["port"], Text(port, "protocol"))) {
+			delete(port, "nodePort")
+		}
+	}
+}
+
+// cleanPod drops what the scheduler and the admission plugins add.
+func cleanPod(spec Fields) {
+	drop(spec, "nodeName", "priority", "preemptionPolicy", "overhead", "ephemeralContainers")
+	token := func(volume Fields) bool { return strings.HasPrefix(Text(volume, "name"), "kube-api-access-") }
+	dropItems(spec, "volumes", token)
+	for _, container := range slices.Concat(Items(spec, "initContainers"), Items(spec, "containers")) {
+		dropItems(container, "volumeMounts", token)
+	}
+}

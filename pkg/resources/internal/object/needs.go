@@ -1,0 +1,66 @@
+package object
+
+import (
+	"slices"
+	"strings"
+)
+
+// classFields maps a field that names a class, anywhere in a spec, to the kind of that class.
+var classFields = map[string]string{
+	"storageClassName":          StorageClass,
+	"volumeAttributesClassName": AttributesClass,
+	"priorityClassName":         PriorityClass,
+	"runtimeClassName":          RuntimeClass,
+	"ingressClassName":          IngressClass,
+}
+
+// NeededKinds are the cluster-scoped kinds that come along with a namespace.
+var NeededKinds = []string{
+	Namespace, CRD, ClusterRole, ClusterRoleBinding, StorageClass, AttributesClass, PriorityClass, RuntimeClass, IngressClass,
+}
+
+// Needs returns the classes and the ClusterRole that o refers to, but for those that every cluster has.
+func Needs(o *Object) []ID {
+	var needs []ID
+	Walk(o.Object["spec"], func(fields Fields) {
+		for field, kind := range classFields {
+			name := Text(fields, field)
+			builtIn := kind == PriorityClass && strings.HasPrefix(name, "system-")
+			if name != "" && !builtIn {
+				needs = append(needs, ID{Kind: kind, Name: name})
+			}
+		}
+	})
+	if kind := KindOf(o); kind == RoleBinding || kind == ClusterRoleBinding {
+		role := At(o.Object, "roleRef")
+		name := Text(role, "name")
+		if Text(role, "kind") == "ClusterRole" && !slices.Contains([]string{"cluster-admin", "admin", "edit", "view"}, name) {
+			needs = append(needs, ID{Kind: ClusterRole, Name: name})
+		}
+	}
+	return needs
+}
+
+// Binds reports whether a role binding has a ServiceAccount of a chosen namespace among its subjects.
+func Binds(binding *Object, chosen func(namespace string) bool) bool {
+	return slices.ContainsFunc(Items(binding.Object, "subjects"), func(subject Fields) bool {
+		namespace, _ := SubjectNamespace(subject)
+		return namespace != "" && chosen(namespace)
+	})
+}
+
+// SubjectNamespace returns the namespace that an RBAC subject stands in, or "", and a function that changes it.
+func SubjectNamespace(subject Fields) (namespace string, move func(to string)) {
+	if Text(subject, "kind") == ServiceAccount {
+		return Text(subject, "namespace"), func(to string) { subject["namespace"] = to }
+	}
+	// The user system:serviceaccount:NAMESPACE:NAME, or the group system:serviceaccounts:NAMESPACE.
+	parts := strings.Split(Text(subject, "name"), ":")
+	if len(parts) < 3 || parts[0] != "system" || parts[1] != "serviceaccount" && parts[1] != "serviceaccounts" {
+		return "", nil
+	}
+	return parts[2], func(to string) {
+		parts[2] = to
+		subject["name"] = strings.Join(parts, ":")
+	}
+}
