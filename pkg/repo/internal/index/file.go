@@ -1,0 +1,122 @@
+package index
+
+import (
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"snapbackup/pkg/repo/internal/blob"
+	"snapbackup/pkg/repo/internal/jsonscan"
+	"snapbackup/pkg/repo/internal/sealed"
+)
+
+// FullFile is the number of blobs at which an index file is large enough: about 2 MiB of JSON.
+const FullFile = 16 << 10
+
+// Pack is what an index file says about one pack.
+type Pack struct {
+	ID    blob.ID
+	Blobs []blob.Entry
+}
+
+// Save writes one index file. The packs must be in the bucket already.
+func Save(ctx context.Context, files sealed.Files, packs []Pack) (blob.ID, error) {
+	return files.Save(ctx, sealed.Index, Encode(packs))
+}
+
+// Encode returns the JSON of an index file.
+func Encode(packs []Pack) []byte {
+	size := 16
+	for _, p := range packs {
+		size += 96 + 152*len(p.Blobs)
+	}
+	out := append(make([]byte, 0, size), `{"packs":[`...)
+	for i, p := range packs {
+		if i > 0 {
+			out = append(out, ',')
+		}
+		out = append(hex.AppendEncode(append(out, `{"id":"`...), p.ID[:]), `","blobs":[`...)
+		for j, e := range p.Blobs {
+			if j > 0 {
+				out = append(out, ',')
+			}
+			out = hex.AppendEncode(append(out, `{"id":"`...), e.ID[:])
+			out = append(append(out, `","type":"`...), e.Type.String()...)
+			out = strconv.AppendUint(append(out, `","offset":`...), uint64(e.Offset), 10)
+			out = strconv.AppendUint(append(out, `,"length":`...), uint64(e.Length), 10)
+			if e.UncompressedLength != 0 {
+				out = strconv.AppendUint(append(out, `,"uncompressed_length":`...), uint64(e.UncompressedLength), 10)
+			}
+			out = append(out, '}')
+		}
+		out = append(out, "]}"...)
+	}
+	return append(out, "]}\n"...)
+}
+
+// Decode parses the JSON of an index file.
+func Decode(document []byte) ([]Pack, error) {
+	s := jsonscan.New(document)
+	var packs []Pack
+	var scratch []blob.Entry
+	for more := s.Enter('{'); more; more = s.Next('}') {
+		if string(s.Key()) != "packs" {
+			s.Skip()
+			continue
+		}
+		for more := s.Enter('['); more; more = s.Next(']') {
+			p := scanPack(&s, scratch[:0])
+			scratch, p.Blobs = p.Blobs, append([]blob.Entry(nil), p.Blobs...)
+			packs = append(packs, p)
+		}
+	}
+	return packs, s.End()
+}
+
+func scanPack(s *jsonscan.Scanner, blobs []blob.Entry) Pack {
+	p := Pack{Blobs: blobs}
+	for more := s.Enter('{'); more; more = s.Next('}') {
+		switch string(s.Key()) {
+		case "id":
+			s.Fail(p.ID.UnmarshalText(s.String()))
+		case "blobs":
+			for more := s.Enter('['); more; more = s.Next(']') {
+				p.Blobs = append(p.Blobs, scanEntry(s))
+			}
+		default:
+			s.Skip()
+		}
+	}
+	if p.ID.IsZero() {
+		s.Fail(errors.New("a pack has no ID"))
+	}
+	return p
+}
+
+func scanEntry(s *jsonscan.Scanner) blob.Entry {
+	var e blob.Entry
+	for more := s.Enter('{'); more; more = s.Next('}') {
+		switch string(s.Key()) {
+		case "id":
+			s.Fail(e.ID.UnmarshalText(s.String()))
+		case "type":
+			if name := s.String(); string(name) == "tree" {
+				e.Type = blob.Tree
+			} else if string(name) != "data" {
+				s.Fail(fmt.Errorf("unknown blob type %.20q", name))
+			}
+		case "offset":
+			e.Offset = s.Uint32()
+		case "length":
+			e.Length = s.Uint32()
+		case "uncompressed_length":
+			e.UncompressedLength = s.Uint32()
+		default:
+			s.Skip()
+		}
+	}
+	s.Fail(e.Validate())
+	return e
+}

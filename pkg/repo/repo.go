@@ -1,0 +1,285 @@
+// Package repo reads and writes a restic repository of format 2. It knows nothing of Kubernetes.
+package repo
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"runtime"
+	"sync/atomic"
+
+	"github.com/restic/chunker"
+
+	"snapbackup/pkg/api"
+	"snapbackup/pkg/repo/internal/blob"
+	"snapbackup/pkg/repo/internal/crypt"
+	"snapbackup/pkg/repo/internal/fetch"
+	"snapbackup/pkg/repo/internal/index"
+	"snapbackup/pkg/repo/internal/pack"
+	"snapbackup/pkg/repo/internal/sealed"
+	"snapbackup/pkg/store"
+)
+
+var (
+	// ErrNoRepository means that nothing was ever set up at the store's prefix.
+	ErrNoRepository = errors.New("there is no repository")
+	// ErrExists means that Init found a repository.
+	ErrExists = errors.New("a repository exists already")
+	// ErrWrongPassword means that the password opens none of the repository's keys.
+	ErrWrongPassword = errors.New("wrong password")
+	// ErrDamaged marks data that the repository lacks, or holds with wrong bytes.
+	ErrDamaged = blob.ErrDamaged
+)
+
+const (
+	formatVersion = 2
+	configKey     = "config"
+	keysDir       = "keys/"
+	maxConfigSize = 64 << 10
+	maxKeyFiles   = 100
+	maxWorkers    = 16
+)
+
+// ID is the SHA-256 that names a blob or a snapshot.
+type ID = blob.ID
+
+// ParseID parses 64 hexadecimal digits.
+func ParseID(text string) (ID, error) { return blob.ParseID(text) }
+
+// Repository is an open repository. It is safe for concurrent use.
+type Repository struct {
+	store store.Store
+	key   *crypt.Key
+	files sealed.Files
+	id    string
+
+	// loading admits one LoadIndex at a time.
+	loading chan struct{}
+	// blobs is nil until LoadIndex.
+	blobs atomic.Pointer[fetch.Fetcher]
+	// sawDamagedTree makes writers store trees again, since what lies beneath a damaged one goes unchecked.
+	sawDamagedTree atomic.Bool
+}
+
+type config struct {
+	Version    int         `json:"version"`
+	ID         string      `json:"id"`
+	Polynomial chunker.Pol `json:"chunker_polynomial"`
+}
+
+func newRepository(s store.Store, key *crypt.Key, id string) *Repository {
+	return &Repository{store: s, key: key, files: sealed.Files{Store: s, Key: key}, id: id, loading: make(chan struct{}, 1)}
+}
+
+// workers is how many goroutines compute at once. GOMAXPROCS follows a container's CPU limit.
+func workers() int { return min(runtime.GOMAXPROCS(0), maxWorkers) }
+
+// Init creates a repository. It refuses if there is one, or what is left of one.
+func Init(ctx context.Context, s store.Store, password string) (*Repository, error) {
+	if password == "" {
+		return nil, api.Problemf("choose a password, and keep a copy outside the cluster", "the password is empty")
+	}
+	if err := refuseRemains(ctx, s); err != nil {
+		return nil, err
+	}
+	key := crypt.NewKey()
+	keyFile, err := key.Wrap(password)
+	if err != nil {
+		return nil, err
+	}
+	var id ID
+	rand.Read(id[:])
+	// Only restic chunks with the polynomial.
+	polynomial, err := chunker.RandomPolynomial()
+	if err != nil {
+		return nil, err
+	}
+	document, err := json.Marshal(config{Version: formatVersion, ID: id.String(), Polynomial: polynomial})
+	if err != nil {
+		return nil, err
+	}
+	keyID := blob.Hash(keyFile)
+	if err := s.Put(ctx, keysDir+keyID.String(), keyFile, keyID); err != nil {
+		return nil, fmt.Errorf("create the repository: %w", err)
+	}
+	// Deriving the key took long enough for another Init to finish.
+	if err := refuseConfig(ctx, s); err != nil {
+		return nil, err
+	}
+	body := key.Seal(document)
+	if err := s.Put(ctx, configKey, body, blob.Hash(body)); err != nil {
+		return nil, fmt.Errorf("create the repository: %w", err)
+	}
+	return newRepository(s, key, id.String()), nil
+}
+
+func refuseConfig(ctx context.Context, s store.Store) error {
+	_, err := s.Get(ctx, configKey, maxConfigSize)
+	if err == nil {
+		return ErrExists
+	}
+	if errors.Is(err, store.ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+// refuseRemains lets key files pass: one without a config is what an interrupted Init leaves, and Open ignores it.
+func refuseRemains(ctx context.Context, s store.Store) error {
+	if err := refuseConfig(ctx, s); err != nil {
+		return err
+	}
+	for _, dir := range []string{string(sealed.Snapshot), string(sealed.Index), pack.Dir} {
+		err := s.List(ctx, dir, func(object store.Object) error {
+			return api.Problemf("put the config file back, from an older version of the bucket, or choose an empty prefix",
+				"the prefix holds repository data (%q) but no config file", object.Key)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Open opens a repository with one of its passwords.
+func Open(ctx context.Context, s store.Store, password string) (*Repository, error) {
+	var keyFiles []string
+	listed := make(chan error, 1)
+	go func() {
+		listed <- s.List(ctx, keysDir, func(object store.Object) error {
+			if keyFiles = append(keyFiles, object.Key); len(keyFiles) > maxKeyFiles {
+				return api.Problemf("remove the unused ones", "the repository has more than %d key files", maxKeyFiles)
+			}
+			return nil
+		})
+	}()
+	sealedConfig, err := s.Get(ctx, configKey, maxConfigSize)
+	listErr := <-listed
+	switch {
+	case errors.Is(err, store.ErrNotFound):
+		return nil, api.Problemf("check the bucket and prefix, or create one with `kubectl snapbackup init`", "%w at this address", ErrNoRepository)
+	case err != nil:
+		return nil, err
+	case listErr != nil:
+		return nil, listErr
+	case len(keyFiles) == 0:
+		return nil, api.Problemf("put keys/ back, from an older version of the bucket", "the repository has no key file")
+	}
+
+	// A key file that could not be tried may be the password's own, so it is a better explanation than a typo.
+	var untried error
+	for _, name := range keyFiles {
+		key, err := unwrapKey(ctx, s, name, password)
+		if errors.Is(err, crypt.ErrAuthentication) {
+			continue
+		}
+		if err != nil {
+			untried = fmt.Errorf("key file %q: %w", name, err)
+			continue
+		}
+		document, err := key.Open(nil, sealedConfig)
+		if err != nil {
+			untried = fmt.Errorf("the config file is %w, or key file %q belongs to another repository", ErrDamaged, name)
+			continue
+		}
+		id, err := parseConfig(document)
+		if err != nil {
+			return nil, err
+		}
+		return newRepository(s, key, id), nil
+	}
+	if untried != nil {
+		return nil, fmt.Errorf("the password opens no usable key: %w", untried)
+	}
+	return nil, api.Problemf("use the password that the repository was created with", "%w: it opens none of the repository's keys", ErrWrongPassword)
+}
+
+func unwrapKey(ctx context.Context, s store.Store, name, password string) (*crypt.Key, error) {
+	data, err := s.Get(ctx, name, crypt.MaxKeyFileSize)
+	if err != nil {
+		return nil, err
+	}
+	if name != keysDir+blob.Hash(data).String() {
+		return nil, fmt.Errorf("it is %w: its content does not match its name", ErrDamaged)
+	}
+	file, err := crypt.ParseKeyFile(data)
+	if err != nil {
+		return nil, err
+	}
+	return file.Unwrap(password)
+}
+
+func parseConfig(document []byte) (id string, err error) {
+	var c struct {
+		Version int    `json:"version"`
+		ID      string `json:"id"`
+	}
+	switch err := json.Unmarshal(document, &c); {
+	case err != nil:
+		return "", fmt.Errorf("the config file is %w: %w", ErrDamaged, err)
+	case c.Version == 1:
+		return "", api.Problemf("upgrade it with `restic migrate upgrade_repo_v2`, or choose an empty prefix", "the repository has format 1, and only format 2 is supported")
+	case c.Version != formatVersion:
+		return "", api.Problemf("upgrade snapbackup, or choose an empty prefix", "the repository has format %d, and only format 2 is supported", c.Version)
+	}
+	return c.ID, nil
+}
+
+// ID returns the repository's random identity.
+func (r *Repository) ID() string { return r.id }
+
+// ChunkerSeed returns a secret that is fixed for the repository. Where files are cut depends on it, so that
+// the sizes of chunks identify no known file.
+func (r *Repository) ChunkerSeed() [32]byte { return r.key.Derive("snapbackup chunker 1") }
+
+// LoadIndex learns where all blobs are. Call it under a lock before reading or writing any, and again to refresh.
+// A blob counts as absent if the bucket does not list its pack, or if only a damaged index file names it.
+func (r *Repository) LoadIndex(ctx context.Context) error {
+	select {
+	case r.loading <- struct{}{}:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	defer func() { <-r.loading }()
+	x, err := index.Load(ctx, r.files, r.index())
+	if err != nil {
+		return err
+	}
+	r.blobs.Store(fetch.New(r.store, r.key, x))
+	return nil
+}
+
+// index returns nil before LoadIndex.
+func (r *Repository) index() *index.Index {
+	if blobs := r.blobs.Load(); blobs != nil {
+		return blobs.Index
+	}
+	return nil
+}
+
+// fetcher loads the index if the caller has not.
+func (r *Repository) fetcher(ctx context.Context) (*fetch.Fetcher, error) {
+	if r.blobs.Load() == nil {
+		if err := r.LoadIndex(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return r.blobs.Load(), nil
+}
+
+// IndexSize estimates the number of blobs, on the high side, from the listing of the index alone.
+func (r *Repository) IndexSize(ctx context.Context) (blobs int64, err error) {
+	files, err := r.files.List(ctx, sealed.Index)
+	var size int64
+	for _, file := range files {
+		size += file.Size
+	}
+	// However well an entry is compressed, its random ID remains.
+	return size / int64(len(ID{})), err
+}
+
+// MoverMemory returns the bytes that a process needs to save or load a volume in a repository of so many blobs.
+// That includes room for a directory of about 300,000 entries.
+func MoverMemory(blobs int64) int64 { return 512<<20 + blobs*index.BytesPerBlob }
