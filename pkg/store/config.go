@@ -123,7 +123,7 @@ func normalizeEndpoint(raw string) (string, error) {
 	u, err := url.Parse(raw)
 	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" || strings.ContainsAny(raw, "?#% ") ||
 		strings.ContainsFunc(raw, func(r rune) bool { return r > unicode.MaxASCII }) {
-		return "", api.Problemf(endpointHint, "%q is not an S3 endpoint", raw)
+		return "", api.Problemf(endpointHint, "the store's address is not an S3 endpoint") // not quoted: it may be half a secret
 	}
 	return u.Scheme + "://" + strings.ToLower(u.Host) + strings.TrimRight(u.Path, "/"), nil
 }

@@ -46,10 +46,7 @@ type attempt struct {
 	advanced bool
 }
 
-func (a *attempt) watch(r io.Reader) watchedReader {
-	a.watchdog.Reset(a.stall)
-	return watchedReader{r, a}
-}
+func (a *attempt) watch(r io.Reader) watchedReader { return watchedReader{r, a} }
 
 type watchedReader struct {
 	source  io.Reader
