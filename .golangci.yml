@@ -1,0 +1,63 @@
+version: "2"
+
+run:
+  timeout: 15m
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - durationcheck
+    - errname
+    - errorlint
+    - gocheckcompilerdirectives
+    - gocognit
+    - gocritic
+    - intrange
+    - makezero
+    - misspell
+    - nilerr
+    - nilnesserr
+    - nolintlint
+    - predeclared
+    - reassign
+    - revive
+    - unconvert
+    - unparam
+    - usestdlibvars
+    - wastedassign
+  settings:
+    errcheck:
+      exclude-functions:
+        - fmt.Fprint
+        - fmt.Fprintf
+        - fmt.Fprintln
+    gocognit:
+      min-complexity: 30
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    revive:
+      enable-default-rules: true
+      rules:
+        - name: file-length-limit
+          arguments: [{max: 400}]
+        - name: context-as-argument
+          arguments: [{allow-types-before: "*testing.T,testing.TB"}]
+  exclusions:
+    rules:
+      # Closing what was only read, and removing what is temporary, cannot lose data. A writer's Close is checked where it is called.
+      - linters: [errcheck]
+        source: '(defer .*(Close|Remove|RemoveAll)|Body\.Close)\('
+      - linters: [errcheck]
+        path: _test\.go
+        text: 'Close` is not checked'
+
+formatters:
+  enable:
+    - gofmt
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

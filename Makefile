@@ -1,0 +1,82 @@
+# docs/contributing.md describes these targets.
+
+# The reference of the Job's image, REGISTRY/NAME:TAG. A plugin built with it uses it by default.
+IMAGE ?=
+VERSION ?=
+# Where the release's archives will be published. krew's --archive installs them from a file instead.
+RELEASE_URL ?= https://example.invalid/$(VERSION)
+BIN ?= bin
+
+export IMAGE VERSION RELEASE_URL
+# One setting for every step but the race detector, so that they share one build cache.
+export CGO_ENABLED := 0
+
+LAB := test/lab/lab
+LAB_TOOLS ?= /var/cache/snaplab
+MODULES := . tools test/lab/csi
+LDFLAGS := -s -w $(if $(VERSION),-X snapbackup/internal/buildinfo.Version=$$VERSION) $(if $(IMAGE),-X snapbackup/internal/buildinfo.Image=$$IMAGE)
+IMAGE_TOOL := go -C tools run ./image
+RELEASED_JOBS := "$(CURDIR)"/dist/job_linux_*/snapbackup-job
+
+# $(call need,VARIABLE,EXAMPLE)
+need = $(if $($(1)),,$(error make $@ needs $(1), as in: make $@ $(1)=$(2)))
+need_image = $(call need,IMAGE,registry.example.com/snapbackup:v0.1.0)
+# $(call tool,PROGRAM,PART): from PATH where the lab cannot install its pinned copy.
+tool = { $(LAB) install $(2) || command -v $(1) >/dev/null; } && export PATH="$(LAB_TOOLS)/$(2)/bin:$$PATH"
+
+.PHONY: build job-for-linux image push lab lab-down lint test demo bench soak release push-release test-release
+
+build:
+	go build -ldflags "$(LDFLAGS)" -o "$(BIN)/" ./cmd/kubectl-snapbackup ./cmd/snapbackup-job
+
+job-for-linux:
+	GOOS=linux $(if $(ARCH),GOARCH=$(ARCH)) go build -ldflags "$(LDFLAGS)" -o dist/snapbackup-job ./cmd/snapbackup-job
+
+image:
+	$(need_image)
+	@$(MAKE) --no-print-directory job-for-linux
+	$(IMAGE_TOOL) write ../dist/image.tar "$$IMAGE" ../dist/snapbackup-job
+
+push:
+	$(need_image)
+	@$(MAKE) --no-print-directory job-for-linux
+	$(IMAGE_TOOL) push "$$IMAGE" ../dist/snapbackup-job
+
+lab:
+	@$(LAB) up
+
+lab-down:
+	@$(LAB) down
+
+lint:
+	@$(call tool,golangci-lint,linters) && test/lint $(MODULES)
+
+test:
+	@test/run
+
+demo:
+	@test/lab/with-lab a test/demo
+
+bench:
+	@$(LAB) install servers
+	go run ./test/bench $(ARGS)
+
+soak:
+	@SNAPBACKUP_SOAK=$${SNAPBACKUP_SOAK:-50} test/lab/with-lab a go test ./test/e2e -run '^TestSoak$$' -count 1 -timeout 3h -v
+
+release:
+	$(call need,VERSION,v0.1.0)$(need_image)
+	@echo "$$VERSION" | grep -Eqx 'v[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.-]+)?' || { echo "error: VERSION must look like v0.1.0, as krew requires" >&2; exit 2; }
+	@$(call tool,goreleaser,goreleaser) && goreleaser release --snapshot --clean --timeout 2h
+	$(IMAGE_TOOL) write ../dist/image.tar "$$IMAGE" $(RELEASED_JOBS)
+	packaging/fill-krew-manifest krew.yaml dist/checksums.txt >dist/snapbackup.yaml
+
+push-release:
+	$(need_image)
+	$(IMAGE_TOOL) push "$$IMAGE" $(RELEASED_JOBS)
+
+test-release: override VERSION = v0.0.1-test
+test-release: override IMAGE = lab.test/snapbackup:$(VERSION)-$(shell git rev-parse --short HEAD)
+test-release: release
+	@$(LAB) install krew buildah
+	@test/lab/with-lab a go test ./test/release -count 1 -timeout 1h -v

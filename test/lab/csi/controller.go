@@ -1,0 +1,165 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/timestamppb"
+)
+
+type controller struct {
+	csi.UnimplementedControllerServer
+	pool        pool
+	defaultNode string
+	locks       locks
+	injector    injector
+}
+
+func (*controller) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
+	resp := &csi.ControllerGetCapabilitiesResponse{}
+	for _, call := range []csi.ControllerServiceCapability_RPC_Type{
+		csi.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME,
+		csi.ControllerServiceCapability_RPC_CLONE_VOLUME,
+		csi.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT,
+		csi.ControllerServiceCapability_RPC_LIST_SNAPSHOTS,
+	} {
+		resp.Capabilities = append(resp.Capabilities, &csi.ControllerServiceCapability{
+			Type: &csi.ControllerServiceCapability_Rpc{Rpc: &csi.ControllerServiceCapability_RPC{Type: call}},
+		})
+	}
+	return resp, nil
+}
+
+func (c *controller) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
+	nodeName := c.defaultNode
+	if preferred := req.GetAccessibilityRequirements().GetPreferred(); len(preferred) > 0 {
+		nodeName = preferred[0].GetSegments()[topologyKey]
+	}
+	source := req.GetVolumeContentSource().GetSnapshot().GetSnapshotId() + req.GetVolumeContentSource().GetVolume().GetVolumeId()
+	// Under immediate binding several nodes are allowed, and a real driver picks the one that has the source.
+	for _, allowed := range req.GetAccessibilityRequirements().GetRequisite() {
+		if source != "" && allowed.GetSegments()[topologyKey] == nodeOf(source) {
+			nodeName = nodeOf(source)
+		}
+	}
+	id := nodeName + "." + req.GetName()
+	defer c.locks.lock(id)()
+
+	volume, err := c.pool.find(id)
+	if status.Code(err) == codes.NotFound {
+		volume = image{
+			ID: id, Source: source, Size: req.GetCapacityRange().GetRequiredBytes(), Created: time.Now(),
+			Namespace: req.GetParameters()["csi.storage.k8s.io/pvc/namespace"],
+			Name:      req.GetParameters()["csi.storage.k8s.io/pvc/name"],
+		}
+		err = c.provision(ctx, volume, req.GetParameters())
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &csi.CreateVolumeResponse{Volume: &csi.Volume{
+		VolumeId: id, CapacityBytes: volume.Size, ContentSource: req.GetVolumeContentSource(),
+		AccessibleTopology: []*csi.Topology{topologyOf(nodeName)},
+	}}, nil
+}
+
+func (c *controller) provision(ctx context.Context, volume image, parameters map[string]string) error {
+	wanted, err := parseFaults(parameters)
+	if err != nil {
+		return err
+	}
+	if volume.Source == "" {
+		if err := c.injector.inject(ctx, volume.ID, wanted.provision); err != nil {
+			return err
+		}
+		return c.pool.create(volume)
+	}
+	if err := c.injector.inject(ctx, volume.ID, wanted.clone); err != nil {
+		return err
+	}
+	source, err := c.pool.find(volume.Source)
+	switch {
+	case err != nil:
+		return err
+	case !source.ready():
+		return status.Errorf(codes.Unavailable, "%s is not ready", source.ID)
+	case nodeOf(source.ID) != nodeOf(volume.ID):
+		return status.Errorf(codes.InvalidArgument, "%s is not accessible from node %s", source.ID, nodeOf(volume.ID))
+	case volume.Size < source.Size:
+		return status.Errorf(codes.OutOfRange, "%d bytes is less than the %d of %s", volume.Size, source.Size, source.ID)
+	}
+	return c.pool.create(volume)
+}
+
+func (c *controller) DeleteVolume(_ context.Context, req *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
+	defer c.locks.lock(req.GetVolumeId())()
+	return &csi.DeleteVolumeResponse{}, c.pool.remove(req.GetVolumeId())
+}
+
+// CreateSnapshot is crash-consistent, like a cloud disk's: what a pod has not synced may be missing.
+func (c *controller) CreateSnapshot(ctx context.Context, req *csi.CreateSnapshotRequest) (*csi.CreateSnapshotResponse, error) {
+	id := nodeOf(req.GetSourceVolumeId()) + "." + req.GetName()
+	defer c.locks.lock(id)()
+	snapshot, err := c.pool.find(id)
+	if status.Code(err) == codes.NotFound {
+		snapshot, err = c.cut(ctx, id, req)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &csi.CreateSnapshotResponse{Snapshot: describeSnapshot(snapshot)}, nil
+}
+
+func (c *controller) cut(ctx context.Context, id string, req *csi.CreateSnapshotRequest) (image, error) {
+	wanted, err := parseFaults(req.GetParameters())
+	if err != nil {
+		return image{}, err
+	}
+	if err := c.injector.inject(ctx, id, wanted.cut); err != nil {
+		return image{}, err
+	}
+	volume, err := c.pool.find(req.GetSourceVolumeId())
+	if err != nil {
+		return image{}, err
+	}
+	snapshot := image{
+		ID: id, Source: volume.ID, Size: volume.Size, Created: time.Now(), ReadyAt: time.Now().Add(wanted.readyDelay),
+		Namespace: req.GetParameters()["csi.storage.k8s.io/volumesnapshot/namespace"],
+		Name:      req.GetParameters()["csi.storage.k8s.io/volumesnapshot/name"],
+	}
+	return snapshot, c.pool.create(snapshot)
+}
+
+func (c *controller) DeleteSnapshot(_ context.Context, req *csi.DeleteSnapshotRequest) (*csi.DeleteSnapshotResponse, error) {
+	defer c.locks.lock(req.GetSnapshotId())()
+	return &csi.DeleteSnapshotResponse{}, c.pool.remove(req.GetSnapshotId())
+}
+
+// ListSnapshots answers the one question that the sidecar asks: the state of a pre-provisioned content's handle.
+func (c *controller) ListSnapshots(_ context.Context, req *csi.ListSnapshotsRequest) (*csi.ListSnapshotsResponse, error) {
+	if req.GetSnapshotId() == "" {
+		return nil, status.Error(codes.Unimplemented, "snapshots are listed only by ID")
+	}
+	snapshot, err := c.pool.find(req.GetSnapshotId())
+	if status.Code(err) == codes.NotFound {
+		return &csi.ListSnapshotsResponse{}, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &csi.ListSnapshotsResponse{Entries: []*csi.ListSnapshotsResponse_Entry{{Snapshot: describeSnapshot(snapshot)}}}, nil
+}
+
+func describeSnapshot(snapshot image) *csi.Snapshot {
+	return &csi.Snapshot{
+		SnapshotId: snapshot.ID, SourceVolumeId: snapshot.Source, SizeBytes: snapshot.Size,
+		CreationTime: timestamppb.New(snapshot.Created), ReadyToUse: snapshot.ready(),
+	}
+}
+
+func topologyOf(nodeName string) *csi.Topology {
+	return &csi.Topology{Segments: map[string]string{topologyKey: nodeName}}
+}
