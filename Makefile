@@ -78,5 +78,5 @@ push-release:
 test-release: override VERSION = v0.0.1-test
 test-release: override IMAGE = lab.test/snapbackup:$(VERSION)-$(shell git rev-parse --short HEAD)
 test-release: release
-	@$(LAB) install krew buildah
+	@$(LAB) install packaging
 	@test/lab/with-lab a go test ./test/release -count 1 -timeout 1h -v

@@ -33,7 +33,7 @@ write_credentials() {
 		"${edit[@]}" set-cluster "$cluster" --server "https://$1" --certificate-authority cert.pem --embed-certs
 		"${edit[@]}" set-credentials "$cluster" --token "$token"
 		"${edit[@]}" set-context "$cluster" --cluster "$cluster" --user "$cluster"
-		[[ $cluster != a ]] && "${edit[@]}" current-context 2>&1 || "${edit[@]}" use-context "$cluster"
+		if [[ $cluster == a ]] || ! "${edit[@]}" current-context 2>&1; then "${edit[@]}" use-context "$cluster"; fi
 	done >/dev/null
 }
 
@@ -107,7 +107,7 @@ cmd_up() {
 	local cluster
 	(($#)) || set -- a b
 	for cluster in "$@"; do need_cluster_name "$cluster"; done
-	cmd_install
+	install_all
 	lock "$tools/stamps/state.lock"
 	if ! intact; then
 		[[ ! -d $state/pid ]] || say "removing what is left of an earlier lab"

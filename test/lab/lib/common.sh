@@ -56,6 +56,7 @@ cmd_check() {
 	need_root
 	command -v go >/dev/null || die "the lab needs Go, to build its CSI driver" "install it and put it on PATH"
 	[[ -f $tools/stamps/env && -f $tools/stamps/postgres ]] || need_micromamba
-	[[ -e /dev/loop-control ]] && unshare --net --pid --mount-proc --fork true 2>/dev/null ||
+	if [[ ! -e /dev/loop-control ]] || ! unshare --net --pid --mount-proc --fork true 2>/dev/null; then
 		die "this machine does not allow loop devices or new namespaces" "use a virtual machine or a privileged container"
+	fi
 }

@@ -6,7 +6,8 @@ once() (
 	local stamp=$tools/stamps/$1 inputs=$2
 	shift 2
 	[[ -f $stamp && $(<"$stamp") == "$inputs" ]] && return
-	mkdir -p "$tools/stamps"
+	mkdir -p "$tools/stamps" 2>/dev/null || true
+	[[ -w $tools/stamps ]] || die "cannot write to $tools" "run as root, or set LAB_TOOLS to a directory of your own"
 	lock "$stamp.lock"
 	[[ -f $stamp && $(<"$stamp") == "$inputs" ]] && return
 	say "installing ${stamp##*/}"
@@ -84,7 +85,12 @@ install_linters() { conda linters golangci-lint=2.12.2 actionlint=1.7.12 shellch
 
 install_goreleaser() { conda goreleaser goreleaser=2.11.2; }
 
-install_buildah() { command -v buildah >/dev/null || apt_install buildah; }
+install_packaging() {
+	command -v buildah >/dev/null || apt_install buildah
+	once krew v0.4.3 env CGO_ENABLED=0 GOBIN="$tools/bin" go install sigs.k8s.io/krew/cmd/krew@v0.4.3
+	once registry "$(digest "$root/tools/go.mod")" \
+		env CGO_ENABLED=0 GOBIN="$tools/bin" go -C "$root/tools" install github.com/google/go-containerregistry/cmd/registry
+}
 
 install_downloads() {
 	install_system
@@ -98,20 +104,19 @@ install_builds() {
 	install_imagetool
 }
 
-cmd_install() {
-	local part
-	for part in "$@"; do
-		declare -F "install_$part" >/dev/null || die "there is no part named $part" "see the install_ functions in $here/lib/install.sh"
-	done
-	mkdir -p "$tools/stamps" 2>/dev/null && [[ -w $tools/stamps ]] ||
-		die "cannot write to $tools" "run as root, or set LAB_TOOLS to a directory of your own"
-	if (($#)); then
-		for part in "$@"; do "install_$part"; done
-		return
-	fi
+install_all() {
 	cmd_check
 	install_downloads &
 	local downloads=$!
 	install_builds
 	wait "$downloads"
+}
+
+cmd_install() {
+	local part
+	(($#)) || set -- all
+	for part in "$@"; do
+		declare -F "install_$part" >/dev/null || die "there is no part named $part" "see the install_ functions in $here/lib/install.sh"
+		"install_$part"
+	done
 }
