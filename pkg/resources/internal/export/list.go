@@ -27,7 +27,7 @@ func (e *exporter) list(ctx context.Context, kind kinds.Kind, namespace, selecto
 	options := metav1.ListOptions{LabelSelector: selector, Limit: pageSize}
 	for restarts := 0; ; {
 		page, err := e.cluster.Client(kind, namespace).List(ctx, options)
-		if apierrors.IsResourceExpired(err) && restarts < maxRestarts {
+		if (apierrors.IsResourceExpired(err) || apierrors.IsGone(err)) && restarts < maxRestarts {
 			restarts++
 			options.Continue = ""
 			continue
