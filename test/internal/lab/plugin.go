@@ -56,7 +56,9 @@ func (e *Env) Init(flags ...string) {
 func (e *Env) TryInit(flags ...string) Result {
 	e.t.Helper()
 	args := []string{"init", e.Repo.URL, "--image", e.Image(), "--s3-endpoint", e.Repo.Endpoint, "--copy-credentials"}
-	withPassword := e.with(func(o *Env) { o.variables = slices.Concat([]string{"SNAPBACKUP_PASSWORD=" + e.Repo.Password}, e.variables) })
+	withPassword := e.with(func(o *Env) {
+		o.variables = slices.Concat([]string{"SNAPBACKUP_PASSWORD=" + e.Repo.Password}, e.variables)
+	})
 	return withPassword.Try(append(args, flags...)...)
 }
 
