@@ -54,7 +54,7 @@ func (w *Writer) lookup(h blob.Handle) (exists, reusable bool) {
 		return false, false
 	}
 	var buf [4]index.Copy
-	copies := x.Copies(buf[:0], h)
+	copies := slices.DeleteFunc(x.Copies(buf[:0], h), func(c index.Copy) bool { return c.Condemned })
 	if !w.options.Full && (h.Type == blob.Data || !w.repo.sawDamagedTree.Load()) {
 		return len(copies) > 0, len(copies) > 0
 	}

@@ -19,7 +19,12 @@ const FullFile = 16 << 10
 type Pack struct {
 	ID    blob.ID
 	Blobs []blob.Entry
+	// Condemned means that a prune may delete the pack at any time. Such an entry has no Blobs.
+	Condemned bool
 }
+
+// condemnedKey is our own field of an index file, which restic ignores.
+const condemnedKey = "snapbackup_condemned"
 
 // Save writes one index file. The packs must be in the bucket already.
 func Save(ctx context.Context, files sealed.Files, packs []Pack) (blob.ID, error) {
@@ -33,8 +38,13 @@ func Encode(packs []Pack) []byte {
 		size += 96 + 152*len(p.Blobs)
 	}
 	out := append(make([]byte, 0, size), `{"packs":[`...)
-	for i, p := range packs {
-		if i > 0 {
+	var condemned []byte
+	for _, p := range packs {
+		if p.Condemned {
+			condemned = append(hex.AppendEncode(append(condemned, `,"`...), p.ID[:]), '"')
+			continue
+		}
+		if out[len(out)-1] != '[' {
 			out = append(out, ',')
 		}
 		out = append(hex.AppendEncode(append(out, `{"id":"`...), p.ID[:]), `","blobs":[`...)
@@ -53,26 +63,36 @@ func Encode(packs []Pack) []byte {
 		}
 		out = append(out, "]}"...)
 	}
+	if condemned != nil {
+		out = append(append(out, `],"`+condemnedKey+`":[`...), condemned[1:]...)
+	}
 	return append(out, "]}\n"...)
 }
 
 // Decode parses the JSON of an index file.
 func Decode(document []byte) ([]Pack, error) {
 	s := jsonscan.New(document)
-	var packs []Pack
+	var packs, condemned []Pack
 	var scratch []blob.Entry
 	for more := s.Enter('{'); more; more = s.Next('}') {
-		if string(s.Key()) != "packs" {
+		switch string(s.Key()) {
+		case "packs":
+			for more := s.Enter('['); more; more = s.Next(']') {
+				p := scanPack(&s, scratch[:0])
+				scratch, p.Blobs = p.Blobs, append([]blob.Entry(nil), p.Blobs...)
+				packs = append(packs, p)
+			}
+		case condemnedKey:
+			for more := s.Enter('['); more; more = s.Next(']') {
+				p := Pack{Condemned: true}
+				s.Fail(p.ID.UnmarshalText(s.String()))
+				condemned = append(condemned, p)
+			}
+		default:
 			s.Skip()
-			continue
-		}
-		for more := s.Enter('['); more; more = s.Next(']') {
-			p := scanPack(&s, scratch[:0])
-			scratch, p.Blobs = p.Blobs, append([]blob.Entry(nil), p.Blobs...)
-			packs = append(packs, p)
 		}
 	}
-	return packs, s.End()
+	return append(packs, condemned...), s.End()
 }
 
 func scanPack(s *jsonscan.Scanner, blobs []blob.Entry) Pack {

@@ -56,6 +56,8 @@ type Copy struct {
 	Pack blob.ID
 	// PackTime is the pack's Stored.ModTime.
 	PackTime time.Time
+	// Condemned copies can be read, but nothing new may rely on them.
+	Condemned bool
 }
 
 // Index maps blobs to their copies. It is safe for concurrent use.
@@ -72,13 +74,15 @@ type Index struct {
 	files   map[blob.ID]bool
 	damaged map[blob.ID]error
 	stored  map[blob.ID]Stored
+	// condemned holds the packs that any index file condemns.
+	condemned map[blob.ID]bool
 }
 
 // New returns an empty Index.
 func New() *Index {
 	return &Index{
 		slots: make([]uint32, 1), seed: maphash.MakeSeed(),
-		files: map[blob.ID]bool{}, damaged: map[blob.ID]error{}, stored: map[blob.ID]Stored{},
+		files: map[blob.ID]bool{}, damaged: map[blob.ID]error{}, stored: map[blob.ID]Stored{}, condemned: map[blob.ID]bool{},
 	}
 }
 
@@ -102,6 +106,9 @@ func (x *Index) appendFile(file blob.ID, packs []Pack) {
 	x.files[file] = true
 	delete(x.damaged, file)
 	for _, p := range packs {
+		if p.Condemned {
+			x.condemned[p.ID] = true
+		}
 		slices.SortFunc(p.Blobs, func(a, b blob.Entry) int { return cmp.Compare(a.Offset, b.Offset) })
 		for i, e := range p.Blobs {
 			if i == 0 || int64(e.Offset) != p.Blobs[i-1].End() {
@@ -167,7 +174,7 @@ func (x *Index) Copies(buf []Copy, h blob.Handle) []Copy {
 		}
 		in := &x.runs[sort.Search(len(x.runs), func(i int) bool { return x.runs[i].first > n })-1]
 		stored := x.stored[in.pack]
-		found := Copy{Entry: x.entry(in, n), Pack: in.pack, PackTime: stored.ModTime}
+		found := Copy{Entry: x.entry(in, n), Pack: in.pack, PackTime: stored.ModTime, Condemned: x.condemned[in.pack]}
 		if found.End() <= stored.Size && !slices.Contains(buf[start:], found) {
 			buf = append(buf, found)
 		}

@@ -1,0 +1,38 @@
+package bucket
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"snapbackup/pkg/api"
+)
+
+const maxPasswordFile = 64 << 10
+
+// ReadPasswordFile reads a password as restic does, so that one file serves both: a byte order mark
+// chooses UTF-8 or UTF-16, and white space at either end is dropped.
+func ReadPasswordFile(path string) (string, error) {
+	f, err := os.Open(path) //nolint:gosec // the user's own choice
+	if err != nil {
+		return "", fmt.Errorf("read the password: %w", err)
+	}
+	defer f.Close() //nolint:errcheck // read only
+	text, err := io.ReadAll(transform.NewReader(io.LimitReader(f, 4*maxPasswordFile), unicode.BOMOverride(transform.Nop)))
+	if err != nil {
+		return "", fmt.Errorf("read the password: %w", err)
+	}
+	const hint = "name a file that holds the repository's password and nothing else"
+	password := strings.TrimSpace(string(text))
+	if len(text) > maxPasswordFile {
+		return "", api.Problemf(hint, "the password file %q is larger than %d bytes", path, maxPasswordFile)
+	}
+	if password == "" {
+		return "", api.Problemf(hint, "the password file %q is empty", path)
+	}
+	return password, nil
+}

@@ -1,0 +1,70 @@
+package repo
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"snapbackup/pkg/api"
+	"snapbackup/pkg/repo/internal/blob"
+	"snapbackup/pkg/repo/internal/index"
+	"snapbackup/pkg/repo/internal/scan"
+	"snapbackup/pkg/repo/internal/sealed"
+)
+
+// undoTimeout bounds the removal of a snapshot that must not stay. It outlasts the store's retries.
+const undoTimeout = 3 * time.Minute
+
+// Commit writes a snapshot, once it has seen that the bucket has all that its tree refers to.
+// The snapshot is safe if Commit succeeds. If not, it does not exist, or the error says that it may.
+func (r *Repository) Commit(ctx context.Context, lock *Lock, snapshot Snapshot) (ID, error) {
+	if err := r.checkComplete(ctx, snapshot.Tree); err != nil {
+		if lost := lock.Check(ctx); lost != nil {
+			return ID{}, lost // which explains the rest
+		}
+		return ID{}, err
+	}
+	// This check spares most losers the undo. Only the one after the write proves anything.
+	if err := lock.Check(ctx); err != nil {
+		return ID{}, err
+	}
+	id, err := r.saveSnapshot(ctx, snapshot)
+	if err == nil {
+		// If the lock is gone, a prune may have planned without this snapshot.
+		err = lock.Check(ctx)
+	}
+	if err == nil || id.IsZero() {
+		return id, err
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
+	defer cancel()
+	if undoErr := r.Forget(ctx, id); undoErr != nil {
+		return ID{}, api.Problemf("if it is listed, run `kubectl snapbackup verify "+id.String()+"`, and delete it if that fails",
+			"%w; snapshot %v may exist and be incomplete: %w", err, id, undoErr)
+	}
+	return ID{}, err
+}
+
+func (r *Repository) checkComplete(ctx context.Context, root ID) error {
+	if err := r.LoadIndex(ctx); err != nil {
+		return err
+	}
+	blobs := r.blobs.Load()
+	return scan.Reachable(ctx, blobs, []ID{root}, scan.Visitor{Blob: func(h blob.Handle) error {
+		var buf [4]index.Copy
+		if slices.ContainsFunc(blobs.Index.Copies(buf[:0], h), func(c index.Copy) bool { return !c.Condemned }) {
+			return nil
+		}
+		return api.Problemf("run the backup again: it uploads what is missing",
+			"the new snapshot would be %w: %v is not in the bucket, or a prune is removing it", ErrDamaged, h)
+	}})
+}
+
+// Forget removes a snapshot; its data stays until a prune. It needs no lock, and an absent snapshot is no error.
+func (r *Repository) Forget(ctx context.Context, id ID) error {
+	if err := r.store.Delete(ctx, sealed.Snapshot.Key(id)); err != nil {
+		return fmt.Errorf("remove the snapshot: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,188 @@
+package lock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"snapbackup/pkg/api"
+	"snapbackup/pkg/store"
+)
+
+// ErrLocked means that a conflicting lock outlasted the wait.
+var ErrLocked = errors.New("the repository is locked")
+
+const (
+	minPoll = 100 * time.Millisecond
+	maxPoll = 5 * time.Second
+	// maxListings ends a survey of locks that never settles.
+	maxListings   = 20
+	parallelReads = 16
+)
+
+// Options says which lock to take and how long to wait for it.
+type Options struct {
+	Exclusive bool
+	Wait      time.Duration
+	OnWait    func(holder string)
+}
+
+// Acquire takes a lock, which lasts until it is released or lost, or ctx ends.
+//
+// Everyone writes a lock first and looks for others second, so of two that conflict at least one sees the other.
+func Acquire(ctx context.Context, s store.Store, codec Codec, options Options) (*Lock, error) {
+	c := &claim{Lock: &Lock{store: s, codec: codec, exclusive: options.Exclusive}, holders: map[string]holder{}}
+	deadline := time.Now().Add(options.Wait)
+	blocker, err := c.try(ctx)
+	for pause, told := minPoll, ""; err == nil && blocker != ""; pause = min(2*pause, maxPoll) {
+		if !time.Now().Before(deadline) {
+			return nil, api.Problemf("try again later: a lock whose holder has died expires by itself, after 3 minutes if it is ours and 30 if not",
+				"%w by %s", ErrLocked, blocker)
+		}
+		if options.OnWait != nil && blocker != told {
+			options.OnWait(blocker)
+			told = blocker
+		}
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case <-time.After(min(pause/2+rand.N(pause/2), time.Until(deadline))): //nolint:gosec // jitter
+		}
+		// Waiting without a lock file keeps waiters out of each other's way.
+		if blocker, err = c.survey(ctx, ""); err == nil && blocker == "" {
+			blocker, err = c.try(ctx)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("lock the repository: %w", err)
+	}
+	c.start(ctx)
+	return c.Lock, nil
+}
+
+// claim is a Lock that is not yet held.
+type claim struct {
+	*Lock
+	holders map[string]holder // lock files never change
+	// listedAt is when, by our clock, a listing showed our file with the time Lock.acquired.
+	listedAt time.Time
+}
+
+// storeNow is never ahead of the store's clock.
+func (c *claim) storeNow() time.Time { return c.acquired.Add(time.Since(c.listedAt)) }
+
+// try writes a lock, and takes it back if another is in the way.
+func (c *claim) try(ctx context.Context) (blocker string, err error) {
+	if c.current, err = c.write(ctx); err == nil {
+		blocker, err = c.survey(ctx, c.current)
+	}
+	if err != nil || blocker != "" {
+		c.removeWritten(ctx, "")
+	}
+	return blocker, err
+}
+
+// survey names a live lock that conflicts with ours, if there is one, and removes expired ones.
+//
+// A listing is not a snapshot: if a holder refreshes meanwhile, it can miss both the new file and the old.
+// So the way is clear only after two clean listings in a row.
+func (c *claim) survey(ctx context.Context, own string) (blocker string, err error) {
+	clean := 0
+	for range maxListings {
+		others, err := c.listOthers(ctx, own)
+		if err != nil {
+			return "", err
+		}
+		blocker, again, err := c.judge(ctx, others)
+		if err != nil || blocker != "" {
+			return blocker, err
+		}
+		if clean++; again {
+			clean = 0
+		}
+		if clean == 2 {
+			return "", nil
+		}
+	}
+	return "locks that keep changing", nil
+}
+
+func (c *claim) listOthers(ctx context.Context, own string) (others []store.Object, err error) {
+	found := own == ""
+	err = c.store.List(ctx, dir, func(object store.Object) error {
+		if object.Key == own {
+			found, c.acquired, c.listedAt = true, object.ModTime, time.Now()
+		} else if isLockKey(object.Key) && !slices.Contains(c.written, object.Key) {
+			others = append(others, object)
+		}
+		return nil
+	})
+	if err == nil && !found {
+		err = api.Problemf("try again; if it repeats, use a store whose listings show every finished write",
+			"the store's listing lacks the lock that was just written, so it cannot be trusted")
+	}
+	return others, err
+}
+
+// judge looks through one listing. again means that a lock in it has gone, and may have a successor.
+func (c *claim) judge(ctx context.Context, others []store.Object) (blocker string, again bool, err error) {
+	holders, failures := make([]holder, len(others)), make([]error, len(others))
+	var readers errgroup.Group
+	readers.SetLimit(parallelReads)
+	for i, object := range others {
+		readers.Go(func() error {
+			holders[i], failures[i] = c.read(ctx, object.Key)
+			return nil
+		})
+	}
+	_ = readers.Wait()
+	if ctx.Err() != nil {
+		return "", false, context.Cause(ctx)
+	}
+	clear(c.holders)
+	for i, object := range others {
+		if errors.Is(failures[i], store.ErrNotFound) {
+			again = true
+			continue
+		}
+		other := unknownHolder(object.Key)
+		if failures[i] == nil {
+			other = holders[i]
+			c.holders[object.Key] = other
+		}
+		age, conflicts := c.storeNow().Sub(object.ModTime), c.exclusive || other.exclusive
+		switch {
+		case conflicts && age <= other.expiry:
+			blocker = other.name
+		case conflicts:
+			// Removing the file is what tells a stalled holder of its loss. It may have refreshed just before.
+			if err := c.store.Delete(ctx, object.Key); err != nil {
+				return "", false, err
+			}
+			again = true
+		case age > foreignExpiry && other.expiry == ownExpiry:
+			_ = c.store.Delete(ctx, object.Key) // litter that every later survey would have to read
+		}
+	}
+	return blocker, again, nil
+}
+
+func (c *claim) read(ctx context.Context, key string) (holder, error) {
+	if known, ok := c.holders[key]; ok {
+		return known, nil
+	}
+	sealed, err := c.store.Get(ctx, key, maxFileSize)
+	if err != nil {
+		return holder{}, err
+	}
+	plain, err := c.codec.Open(sealed)
+	if err != nil {
+		return holder{}, err
+	}
+	return parseHolder(plain)
+}

@@ -1,0 +1,60 @@
+package repo
+
+import (
+	"bytes"
+	"context"
+	"time"
+
+	"snapbackup/pkg/repo/internal/blob"
+	"snapbackup/pkg/repo/internal/lock"
+	"snapbackup/pkg/repo/internal/sealed"
+)
+
+var (
+	// ErrLocked means that another's lock was in the way for longer than the caller would wait.
+	ErrLocked = lock.ErrLocked
+	// ErrLockLost means that a lock expired or was removed while it was held.
+	ErrLockLost = lock.ErrLost
+)
+
+// LockOptions says which lock to take.
+type LockOptions struct {
+	// Exclusive admits no other lock. Any number of shared ones can be held together.
+	Exclusive bool
+	// Wait is how long to wait for other locks to end; 0 means not at all.
+	Wait time.Duration
+	// OnWait, if set, is told whose lock is in the way, whenever that changes.
+	OnWait func(holder string)
+}
+
+// Lock is a lock on the repository that restic respects too. It refreshes itself until it is released.
+type Lock struct{ held *lock.Lock }
+
+// Lock takes a lock, which lasts no longer than ctx. It removes expired locks that are in its way.
+// It fails with ErrLocked, or with store.ErrDenied if it may not write one.
+func (r *Repository) Lock(ctx context.Context, options LockOptions) (*Lock, error) {
+	codec := lock.Codec{
+		Seal: r.key.Seal,
+		Open: func(body []byte) ([]byte, error) {
+			return r.files.Decode(sealed.Lock, blob.Hash(body), bytes.Clone(body), nil)
+		},
+	}
+	held, err := lock.Acquire(ctx, r.store, codec, lock.Options(options))
+	if err != nil {
+		return nil, err
+	}
+	return &Lock{held}, nil
+}
+
+// Context ends when the lock does. If the lock is lost, its cause is an ErrLockLost.
+func (l *Lock) Context() context.Context { return l.held.Context() }
+
+// Check asks the store, and returns nil if the lock has been held without a break until now.
+// A process can stall at any point, so call it after the step that needed the lock.
+func (l *Lock) Check(ctx context.Context) error { return l.held.Check(ctx) }
+
+// Release gives the lock up. It may be called more than once.
+func (l *Lock) Release() { l.held.Release() }
+
+// Acquired returns when the lock was taken, by the store's clock.
+func (l *Lock) Acquired() time.Time { return l.held.Acquired() }
