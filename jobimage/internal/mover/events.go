@@ -1,0 +1,65 @@
+package mover
+
+import (
+	"cmp"
+	"encoding/json"
+	"io"
+	"sync"
+	"time"
+
+	"snapbackup/pkg/api"
+)
+
+// events writes a mover's log. It is safe for concurrent use.
+type events struct {
+	mu      sync.Mutex
+	encoder *json.Encoder
+	// err is the first failure to write.
+	err        error
+	lastStatus string
+	// warnings are about the whole move, and are added to each task's result.
+	warnings []string
+}
+
+func newEvents(out io.Writer) *events { return &events{encoder: json.NewEncoder(out)} }
+
+func (e *events) write(event api.Event) {
+	event.Time = time.Now().UTC()
+	e.err = cmp.Or(e.err, e.encoder.Encode(event))
+}
+
+func (e *events) status(text string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if text != e.lastStatus {
+		e.lastStatus = text
+		e.write(api.Event{Type: api.EventStatus, Text: text})
+	}
+}
+
+func (e *events) warn(text string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.warnings = append(e.warnings, text)
+}
+
+func (e *events) progress(task api.MoveTask, progress api.Progress) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.write(api.Event{Type: api.EventVolume, Volume: &api.Volume{Namespace: task.Namespace, Name: task.Name, Phase: api.Running, Progress: progress}})
+}
+
+func (e *events) finish(task api.MoveTask, result api.Volume, err error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	result.Namespace, result.Name, result.Phase = task.Namespace, task.Name, api.Completed
+	result.Warnings = append(result.Warnings, e.warnings...)
+	result.WarningCount += len(e.warnings)
+	if err != nil {
+		result.Phase, result.Message = api.Failed, err.Error()
+		if hint := api.HintOf(err); hint != "" {
+			result.Message += " (" + hint + ")"
+		}
+	}
+	e.write(api.Event{Type: api.EventVolume, Volume: &result})
+}

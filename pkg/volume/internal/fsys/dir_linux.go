@@ -1,0 +1,190 @@
+package fsys
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// Dir is an open directory.
+type Dir struct {
+	FD int
+	// Parent is nil for the directory that a walk starts in. It may have been closed.
+	Parent *Dir
+	// Name is the path for the directory that a walk starts in.
+	Name  string
+	Depth int
+}
+
+// Retry repeats a call that a signal interrupted, as network and FUSE file systems allow.
+func Retry(call func() error) error {
+	for {
+		if err := call(); !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+}
+
+// OpenRoot opens the directory that the user named, which may be reached through links.
+func OpenRoot(path string) (*Dir, error) {
+	d := &Dir{Name: path}
+	err := Retry(func() (err error) {
+		d.FD, err = unix.Open(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+		return err
+	})
+	if err != nil {
+		return nil, d.Error("open", "", err)
+	}
+	return d, nil
+}
+
+// Path returns the path of an entry, or with an empty name the directory's own. It is for messages.
+func (d *Dir) Path(name string) string {
+	parts := []string{name}
+	for ; d != nil; d = d.Parent {
+		parts = append(parts, d.Name)
+	}
+	slices.Reverse(parts)
+	return filepath.Join(parts...)
+}
+
+// Error names the entry that err is about. It returns nil for nil.
+func (d *Dir) Error(action, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s %q: %w", action, d.Path(name), err)
+}
+
+// Open opens or creates an entry. It never waits for a FIFO.
+func (d *Dir) Open(name string, flags int) (fd int, err error) {
+	err = Retry(func() (err error) {
+		fd, err = unix.Openat(d.FD, name, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0o600)
+		return err
+	})
+	return fd, d.Error("open", name, err)
+}
+
+// OpenDir opens a subdirectory.
+func (d *Dir) OpenDir(name string) (*Dir, error) {
+	fd, err := d.Open(name, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return nil, err
+	}
+	return &Dir{FD: fd, Parent: d, Name: name, Depth: d.Depth + 1}, nil
+}
+
+// Close closes the directory.
+func (d *Dir) Close() { _ = unix.Close(d.FD) }
+
+// Stat describes an entry.
+func (d *Dir) Stat(name string, st *unix.Stat_t) error {
+	return d.Error("stat", name, Retry(func() error { return unix.Fstatat(d.FD, name, st, unix.AT_SYMLINK_NOFOLLOW) }))
+}
+
+var direntBuffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
+
+// Names returns the entries' names, sorted.
+func (d *Dir) Names() ([]string, error) {
+	if _, err := unix.Seek(d.FD, 0, io.SeekStart); err != nil {
+		return nil, d.Error("list", "", err)
+	}
+	buf := direntBuffers.Get().(*[32 << 10]byte)
+	defer direntBuffers.Put(buf)
+	var names []string
+	for {
+		var n int
+		if err := Retry(func() (err error) { n, err = unix.Getdents(d.FD, buf[:]); return err }); err != nil {
+			return nil, d.Error("list", "", err)
+		}
+		if n == 0 {
+			slices.Sort(names)
+			// A name comes twice if it is replaced during the listing.
+			return slices.Compact(names), nil
+		}
+		_, _, names = unix.ParseDirent(buf[:n], -1, names)
+	}
+}
+
+// Readlink returns a link's target.
+func (d *Dir) Readlink(name string) (string, error) {
+	for size := 256; ; size *= 4 {
+		buf := make([]byte, size)
+		var n int
+		if err := Retry(func() (err error) { n, err = unix.Readlinkat(d.FD, name, buf); return err }); err != nil {
+			return "", d.Error("read link", name, err)
+		}
+		if n < size {
+			return string(buf[:n]), nil
+		}
+	}
+}
+
+// Remove removes an entry with all that is beneath it.
+func (d *Dir) Remove(name string) error {
+	err := Retry(func() error { return unix.Unlinkat(d.FD, name, 0) })
+	if !errors.Is(err, unix.EISDIR) {
+		return d.Error("remove", name, err)
+	}
+	d.GrantOwner(name, 0o700)
+	sub, err := d.OpenDir(name)
+	if err != nil {
+		return err
+	}
+	defer sub.Close()
+	names, err := sub.Names()
+	if err != nil {
+		return err
+	}
+	for _, entry := range names {
+		if err := sub.Remove(entry); err != nil {
+			return err
+		}
+	}
+	return d.Error("remove", name, Retry(func() error { return unix.Unlinkat(d.FD, name, unix.AT_REMOVEDIR) }))
+}
+
+// GrantOwner adds permissions that an entry's owner lacks. If it fails, so will whatever needed them.
+func (d *Dir) GrantOwner(name string, bits uint32) {
+	var st unix.Stat_t
+	if d.Stat(name, &st) == nil && st.Mode&bits != bits && st.Mode&unix.S_IFMT != unix.S_IFLNK {
+		_ = Entry{Dir: d, Name: name, FD: NoFD}.Chmod(st.Mode&0o7777 | bits)
+	}
+}
+
+// ReadAt fills buf, unless the file ends first.
+func ReadAt(fd int, buf []byte, offset int64) (int, error) {
+	for done := 0; done < len(buf); {
+		n, err := unix.Pread(fd, buf[done:], offset+int64(done))
+		if errors.Is(err, unix.EINTR) {
+			continue
+		}
+		if err != nil || n == 0 {
+			return done, err
+		}
+		done += n
+	}
+	return len(buf), nil
+}
+
+// WriteAt writes all of data.
+func WriteAt(fd int, data []byte, offset int64) error {
+	for len(data) > 0 {
+		n, err := unix.Pwrite(fd, data, offset)
+		switch {
+		case errors.Is(err, unix.EINTR):
+			continue
+		case err != nil:
+			return err
+		case n == 0:
+			return io.ErrShortWrite
+		}
+		data, offset = data[n:], offset+int64(n)
+	}
+	return nil
+}

@@ -1,0 +1,101 @@
+package loader
+
+import (
+	"context"
+	"crypto/sha256"
+
+	"golang.org/x/sys/unix"
+
+	"snapbackup/pkg/repo"
+	"snapbackup/pkg/volume/internal/fsys"
+)
+
+const lostFound = "lost+found"
+
+// linkKey is equal for the names of one file.
+type linkKey struct {
+	device, inode uint64
+	kind          repo.NodeType
+	// content keeps apart two files that had the same inode at different moments of a live copy.
+	content [sha256.Size]byte
+}
+
+func linkKeyOf(node *repo.Node) (key linkKey, isLinked bool) {
+	if node.Links < 2 || node.Type == repo.TypeDir {
+		return key, false
+	}
+	key = linkKey{device: node.DeviceID, inode: node.Inode, kind: node.Type}
+	hash := sha256.New()
+	hash.Write([]byte(node.LinkTarget))
+	for _, id := range node.Content {
+		hash.Write(id[:])
+	}
+	hash.Sum(key.content[:0])
+	return key, true
+}
+
+func (l *loader) isForeignLostFound(d *fsys.Dir, name string) bool {
+	return l.keepLostFound && d.Depth == 0 && name == lostFound
+}
+
+// clear removes from the target all that cannot be updated in place, before anything needs the space.
+// What remains is directories and regular files that the tree has too, with one name for each file.
+func (l *loader) clear(d *fsys.Dir, tree repo.ID, linked map[linkKey]bool) error {
+	names, err := d.Names()
+	if err != nil || len(names) == 0 {
+		return err
+	}
+	reader, err := l.repo.OpenTree(l.ctx, tree)
+	if err != nil {
+		return d.Error("restore", "", err)
+	}
+	var node repo.Node
+	more := true
+	for _, name := range names {
+		for more && node.Name < name {
+			more = reader.Next(&node)
+		}
+		switch {
+		case reader.Err() != nil:
+			err = d.Error("restore", "", reader.Err())
+		case l.ctx.Err() != nil:
+			err = context.Cause(l.ctx)
+		case l.isForeignLostFound(d, name):
+		case node.Name != name:
+			err = d.Remove(name)
+		default:
+			err = l.clearEntry(d, &node, linked)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *loader) clearEntry(d *fsys.Dir, node *repo.Node, linked map[linkKey]bool) error {
+	var st unix.Stat_t
+	if err := d.Stat(node.Name, &st); err != nil {
+		return err
+	}
+	switch kind := st.Mode & unix.S_IFMT; {
+	case kind == unix.S_IFDIR && node.Type == repo.TypeDir:
+		d.GrantOwner(node.Name, 0o700)
+		sub, err := d.OpenDir(node.Name)
+		if err != nil {
+			return err
+		}
+		defer sub.Close()
+		return l.clear(sub, node.Subtree, linked)
+	case kind == unix.S_IFREG && node.Type == repo.TypeFile:
+		key, isLinked := linkKeyOf(node)
+		if !isLinked {
+			return nil
+		}
+		if !linked[key] {
+			linked[key] = true
+			return nil
+		}
+	}
+	return d.Remove(node.Name)
+}

@@ -1,0 +1,81 @@
+package loader
+
+import (
+	"errors"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"snapbackup/pkg/repo"
+	"snapbackup/pkg/volume/internal/fsys"
+)
+
+const (
+	accessACL  = "system.posix_acl_access"
+	defaultACL = "system.posix_acl_default"
+)
+
+// refusals are what a user without the right, or a file system without the feature, is told.
+var refusals = []unix.Errno{unix.EPERM, unix.EACCES, unix.EOPNOTSUPP, unix.ENOSYS, unix.EINVAL, unix.ERANGE, unix.E2BIG}
+
+// tolerate turns a refusal into a counted warning.
+func (l *loader) tolerate(entry fsys.Entry, action string, err error) error {
+	if errno, ok := errors.AsType[unix.Errno](err); ok && slices.Contains(refusals, errno) {
+		l.meter.Warnf("cannot %v", entry.Error(action, err))
+		return nil
+	}
+	return entry.Error(action, err)
+}
+
+// setMetadata sets the owner first, since that clears setuid bits and capabilities, and the mode last, since
+// the other steps need permissions that it may take away.
+func (l *loader) setMetadata(entry fsys.Entry, node *repo.Node, existed bool) error {
+	mode := fsys.UnixMode(node.Mode)
+	err := entry.Chown(node.UID, node.GID)
+	if err != nil && node.Type == repo.TypeFile {
+		mode &^= unix.S_ISUID | unix.S_ISGID // They would grant the rights of the wrong user.
+	}
+	if err := l.tolerate(entry, "set the owner of", err); err != nil {
+		return err
+	}
+	if err := l.tolerate(entry, "set the time of", entry.SetTime(node.ModTime)); err != nil {
+		return err
+	}
+	if existed {
+		if err := l.removeOtherXattrs(entry, node); err != nil {
+			return err
+		}
+	}
+	// The access ACL is a mode too.
+	for _, last := range [...]bool{false, true} {
+		for _, xattr := range node.Xattrs {
+			if last != (xattr.Name == accessACL) {
+				continue
+			}
+			if err := l.tolerate(entry, "set attribute "+strconv.Quote(xattr.Name)+" of", entry.SetXattr(xattr.Name, xattr.Value)); err != nil {
+				return err
+			}
+		}
+	}
+	if node.Type == repo.TypeSymlink {
+		return nil
+	}
+	return l.tolerate(entry, "set the mode of", entry.Chmod(mode))
+}
+
+func (l *loader) removeOtherXattrs(entry fsys.Entry, node *repo.Node) error {
+	names, err := entry.XattrNames()
+	if err != nil {
+		return l.tolerate(entry, "list the attributes of", err)
+	}
+	for _, name := range names {
+		if slices.ContainsFunc(node.Xattrs, func(xattr repo.Xattr) bool { return xattr.Name == name }) {
+			continue
+		}
+		if err := l.tolerate(entry, "remove attribute "+strconv.Quote(name)+" of", entry.RemoveXattr(name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}

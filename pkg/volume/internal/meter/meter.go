@@ -1,0 +1,45 @@
+// Package meter counts what a save or a load has done.
+package meter
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"snapbackup/pkg/api"
+)
+
+const keptWarnings = 10
+
+// Meter is safe for concurrent use. The zero value is ready.
+type Meter struct {
+	// Found is the size of the files seen so far, and Estimate a guess at that of all.
+	Found, Estimate               atomic.Int64
+	Done, Read, Downloaded, Files atomic.Int64
+
+	mu           sync.Mutex
+	warningCount int
+	warnings     []string
+}
+
+// Warnf counts a warning, and keeps the text of the first few.
+func (m *Meter) Warnf(format string, args ...any) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.warningCount++; len(m.warnings) < keptWarnings {
+		m.warnings = append(m.warnings, fmt.Sprintf(format, args...))
+	}
+}
+
+// Progress returns the figures so far.
+func (m *Meter) Progress() api.Progress {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	done := m.Done.Load()
+	return api.Progress{
+		Size: max(m.Found.Load(), m.Estimate.Load(), done), BytesDone: done,
+		BytesRead: m.Read.Load(), BytesDownloaded: m.Downloaded.Load(), Files: m.Files.Load(),
+		WarningCount: m.warningCount, Warnings: slices.Clone(m.warnings),
+	}
+}
