@@ -1,0 +1,151 @@
+// Package catalog keeps backups in a repository: it names, lists, commits and expires them.
+//
+// One backup is one restic snapshot. Snapshots that other tools wrote are never listed or deleted.
+package catalog
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+
+	"snapbackup/pkg/api"
+	"snapbackup/pkg/catalog/internal/tags"
+	"snapbackup/pkg/repo"
+)
+
+// The entries of a backup's root.
+const (
+	RecordFile   = "backup.json"
+	ManifestsDir = "manifests"
+	VolumesDir   = "volumes"
+)
+
+var (
+	// ErrNotFound means that no backup matches.
+	ErrNotFound = errors.New("not found")
+	// ErrNameTaken means that the source already has a backup of that name.
+	ErrNameTaken = errors.New("already exists")
+	// ErrIncomplete means that some snapshots cannot be read, so that backups may be missing from a list.
+	ErrIncomplete = errors.New("not every snapshot can be read")
+)
+
+// Catalog is the set of backups in one repository. It caches nothing.
+type Catalog struct {
+	repo *repo.Repository
+}
+
+// New returns the catalog of a repository.
+func New(repository *repo.Repository) *Catalog { return &Catalog{repo: repository} }
+
+// Backup is a committed backup.
+type Backup struct {
+	// Record is the summary in the snapshot's tags: names, phases, times, sizes and upload counters,
+	// of the backup and of each volume. Catalog.Record returns the rest.
+	Record api.Record
+	// ID is the restic snapshot, and Tree its root.
+	ID, Tree repo.ID
+
+	claimUIDs []string // in the order of Record.Status.Volumes
+}
+
+// VolumeTree returns the ID:PATH of one of the backup's volumes, for a mover.
+func (b Backup) VolumeTree(namespace, name string) string {
+	return b.Tree.String() + ":" + path.Join(VolumesDir, namespace, name)
+}
+
+func backupOf(snapshot repo.Snapshot) (Backup, error) {
+	record, err := tags.Parse(snapshot.Tags)
+	if err != nil {
+		return Backup{}, fmt.Errorf("snapshot %s: %w", snapshot.ID, err)
+	}
+	record.Metadata.CreationTimestamp = snapshot.Time.UTC()
+	record.Status.SnapshotID = snapshot.ID.String()
+	volumes := record.Status.Volumes
+	uids := make([]string, len(volumes))
+	for i := range volumes {
+		// A Claim with nothing but a UID would pass for a whole one.
+		if claim := volumes[i].Claim; claim != nil {
+			uids[i], volumes[i].Claim = claim.UID, nil
+		}
+	}
+	return Backup{Record: record, ID: snapshot.ID, Tree: snapshot.Tree, claimUIDs: uids}, nil
+}
+
+// List returns the backups, newest first. It needs no lock and no index.
+//
+// If some snapshots cannot be read, it returns the other backups together with ErrIncomplete.
+// That error also wraps the *repo.UnreadableError, if there was one.
+func (c *Catalog) List(ctx context.Context) ([]Backup, error) {
+	snapshots, err := c.repo.Snapshots(ctx)
+	if _, partly := errors.AsType[*repo.UnreadableError](err); err != nil && !partly {
+		return nil, err
+	}
+	problems := []error{err}
+	var backups []Backup
+	for _, snapshot := range snapshots {
+		if !tags.IsBackup(snapshot.Tags) {
+			continue
+		}
+		backup, err := backupOf(snapshot)
+		if err != nil {
+			problems = append(problems, err)
+			continue
+		}
+		backups = append(backups, backup)
+	}
+	slices.SortFunc(backups, newestFirst)
+	if err := errors.Join(problems...); err != nil {
+		return backups, api.Problemf("if a snapshot is damaged for good, remove its file from snapshots/ in the bucket",
+			"%w: %w", ErrIncomplete, err)
+	}
+	return backups, nil
+}
+
+func newestFirst(a, b Backup) int {
+	return cmp.Or(
+		b.Record.Metadata.CreationTimestamp.Compare(a.Record.Metadata.CreationTimestamp),
+		cmp.Compare(b.Record.Status.ExecutionCount, a.Record.Status.ExecutionCount),
+		b.Record.Status.CompletionTime.Compare(a.Record.Status.CompletionTime),
+		bytes.Compare(a.ID[:], b.ID[:]),
+	)
+}
+
+// readableOf lists what can be read of a source's backups. It serves the steps of making a
+// backup, which one damaged snapshot must not stop for ever.
+func (c *Catalog) readableOf(ctx context.Context, source string) ([]Backup, error) {
+	backups, err := c.List(ctx)
+	if err != nil && !errors.Is(err, ErrIncomplete) {
+		return nil, err
+	}
+	return filter(backups, func(b Backup) bool { return b.Record.Metadata.Source == source }), nil
+}
+
+// Find returns the source's backup of exactly that name, or ErrNotFound.
+func (c *Catalog) Find(ctx context.Context, source, name string) (Backup, error) {
+	backups, err := c.readableOf(ctx, source)
+	if err != nil {
+		return Backup{}, err
+	}
+	for _, backup := range backups {
+		if backup.Record.Metadata.Name == name {
+			return backup, nil
+		}
+	}
+	return Backup{}, fmt.Errorf("backup %q %w", name, ErrNotFound)
+}
+
+// Delete forgets a backup. Its data stays in the bucket until a prune.
+func (c *Catalog) Delete(ctx context.Context, backup Backup) error {
+	if err := c.repo.Forget(ctx, backup.ID); err != nil {
+		return fmt.Errorf("cannot delete backup %q: %w", backup.Record.Metadata.Name, err)
+	}
+	return nil
+}
+
+func filter(backups []Backup, wanted func(Backup) bool) []Backup {
+	return slices.DeleteFunc(slices.Clone(backups), func(b Backup) bool { return !wanted(b) })
+}

@@ -1,0 +1,195 @@
+package catalog
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"snapbackup/pkg/api"
+	"snapbackup/pkg/catalog/internal/tags"
+	"snapbackup/pkg/repo"
+	"snapbackup/pkg/volume"
+)
+
+// Commit joins the trees of the record's Completed volumes, the manifests of the pending snapshot
+// (zero for none) and the record into one snapshot. The backup exists once it returns nil.
+//
+// The caller has set the phase, mode, execution count and times. Commit fills in the sums and the
+// snapshot ID, and leaves the record alone if it fails. It loads the index afresh, to see what the movers wrote.
+func (c *Catalog) Commit(ctx context.Context, lock *repo.Lock, record *api.Record, pending repo.ID) error {
+	final, err := c.commit(ctx, lock, *record, pending)
+	if err != nil {
+		return fmt.Errorf("cannot commit backup %q: %w", record.Metadata.Name, err)
+	}
+	*record = *final
+	if pending != (repo.ID{}) {
+		if err := c.repo.Forget(ctx, pending); err != nil {
+			record.Status.Warnings = append(record.Status.Warnings,
+				fmt.Sprintf("the pending snapshot %s stays until a prune in a week's time: %v", pending, err))
+		}
+	}
+	return nil
+}
+
+func (c *Catalog) commit(ctx context.Context, lock *repo.Lock, record api.Record, pending repo.ID) (*api.Record, error) {
+	record.APIVersion = api.Version
+	if err := checkCommittable(&record, pending); err != nil {
+		return nil, err
+	}
+	if _, err := c.Find(ctx, record.Metadata.Source, record.Metadata.Name); err == nil {
+		return nil, api.Problemf("choose another name, or delete that backup first", "it %w", ErrNameTaken)
+	} else if !errors.Is(err, ErrNotFound) {
+		return nil, err
+	}
+	if err := c.repo.LoadIndex(ctx); err != nil {
+		return nil, err
+	}
+	root := &folder{}
+	if err := c.joinVolumes(ctx, root, record.Status.Volumes); err != nil {
+		return nil, err
+	}
+	summarize(&record.Status)
+	if pending != (repo.ID{}) {
+		if err := c.joinManifests(ctx, root, &record, pending); err != nil {
+			return nil, err
+		}
+	}
+
+	tree, uploaded, err := c.write(ctx, record.Status.Mode, root, func(w *repo.Writer) error {
+		node, err := saveRecord(w, &record)
+		root.add(node)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	record.Status.Add(uploaded)
+	id, err := c.repo.Commit(ctx, lock, repo.Snapshot{
+		Time: record.Metadata.CreationTimestamp, Tree: tree, Hostname: hostname(&record), Paths: []string{"/"}, Tags: tags.ForBackup(&record),
+	})
+	if err != nil {
+		return nil, err
+	}
+	record.Status.SnapshotID = id.String()
+	return &record, nil
+}
+
+// checkCommittable refuses a record that promises more than its snapshot would hold.
+func checkCommittable(record *api.Record, pending repo.ID) error {
+	if err := checkRecord(record); err != nil {
+		return err
+	}
+	phase := record.Status.Phase
+	switch {
+	case phase != api.Completed && phase != api.Partial:
+		return fmt.Errorf("its phase is %q", phase)
+	case record.Metadata.Source == "" || record.Metadata.CreationTimestamp.IsZero():
+		return errors.New("it lacks its source or its time")
+	case record.Spec.IncludeManifests && pending == repo.ID{}:
+		return errors.New("it includes manifests, but none were saved")
+	}
+	for _, v := range record.Status.Volumes {
+		switch {
+		case v.Phase == api.Completed && v.Tree == "":
+			return fmt.Errorf("volume %s is Completed but has no tree", v.Key())
+		case v.Phase == api.Completed, v.Phase == api.Skipped, v.Phase == api.Failed && phase == api.Partial:
+		default:
+			return fmt.Errorf("it is %s, but volume %s is %q", phase, v.Key(), v.Phase)
+		}
+	}
+	return nil
+}
+
+func (c *Catalog) joinVolumes(ctx context.Context, root *folder, volumes []api.Volume) error {
+	nodes := make([]repo.Node, len(volumes))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(treeLoaders)
+	for i, v := range volumes {
+		if v.Phase != api.Completed {
+			continue
+		}
+		group.Go(func() (err error) {
+			if nodes[i], err = volume.Root(ctx, c.repo, v.Tree); err != nil {
+				return fmt.Errorf("volume %s: %w", v.Key(), err)
+			}
+			nodes[i].Name = v.Name
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	dir := root.sub(VolumesDir)
+	for i, v := range volumes {
+		if v.Phase == api.Completed {
+			dir.sub(v.Namespace).add(nodes[i])
+		}
+	}
+	return nil
+}
+
+// summarize derives the totals from the volumes. It writes to no slice that the caller holds.
+func summarize(status *api.Status) {
+	status.SnapshotID, status.ManifestCount, status.Size, status.Uploaded = "", 0, 0, api.Uploaded{}
+	status.Volumes = append([]api.Volume{}, status.Volumes...)
+	namespaces := slices.Clone(status.Namespaces)
+	for i := range status.Volumes {
+		v := &status.Volumes[i]
+		v.Tree = ""
+		namespaces = append(namespaces, v.Namespace)
+		// What a failed volume uploaded is on the bill, but its data is not in the backup.
+		status.Add(v.Uploaded)
+		if v.Phase == api.Completed {
+			status.Size += v.Size
+		}
+	}
+	slices.Sort(namespaces)
+	status.Namespaces = slices.Compact(namespaces)
+}
+
+func (c *Catalog) joinManifests(ctx context.Context, root *folder, record *api.Record, pending repo.ID) error {
+	snapshot, err := c.repo.Snapshot(ctx, pending)
+	if err != nil {
+		return api.Problemf("run the backup again", "cannot read the snapshot that holds its manifests: %w", err)
+	}
+	saved, err := tags.Parse(snapshot.Tags)
+	if err != nil {
+		return fmt.Errorf("snapshot %s: %w", pending, err)
+	}
+	// Commit goes on to remove this snapshot, so it must be the very one that was made for it.
+	if !tags.IsPending(snapshot.Tags) || saved.Metadata.Name != record.Metadata.Name || saved.Metadata.Source != record.Metadata.Source {
+		return fmt.Errorf("snapshot %s does not hold its pending manifests", pending)
+	}
+	node, err := c.repo.Find(ctx, snapshot.Tree, ManifestsDir)
+	if err != nil {
+		return fmt.Errorf("its manifests: %w", err)
+	}
+	root.add(node)
+	record.Spec.IncludeManifests = true
+	record.Status.ManifestCount = saved.Status.ManifestCount
+	record.Status.Add(saved.Status.Uploaded)
+	return nil
+}
+
+func saveRecord(w *repo.Writer, record *api.Record) (repo.Node, error) {
+	data, err := json.MarshalIndent(record, "", "  ")
+	if err != nil {
+		return repo.Node{}, err
+	}
+	if len(data) >= maxRecordSize {
+		return repo.Node{}, errRecordTooLarge
+	}
+	return w.SaveFile(RecordFile, append(data, '\n'))
+}
+
+// hostname makes restic group a schedule's backups together, and apart from all others.
+func hostname(record *api.Record) string {
+	if record.Spec.Schedule == "" {
+		return record.Metadata.Source
+	}
+	return record.Metadata.Source + "." + record.Spec.Schedule
+}

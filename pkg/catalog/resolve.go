@@ -1,0 +1,156 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"snapbackup/pkg/api"
+)
+
+// Latest stands for the newest Completed backup that covers a Selection.
+const Latest = "latest"
+
+const (
+	minIDPrefix = 8
+	listHint    = "see what there is with: kubectl snapbackup list -A"
+)
+
+// Selection says what a backup is wanted for. Zero fields do not narrow it.
+type Selection struct {
+	Source     string
+	Namespaces []string
+	// Claims holds NAME or NAMESPACE/NAME.
+	Claims    []string
+	Manifests bool
+}
+
+// Resolve returns the backup that a user means by NAME, backup/NAME, Latest, a snapshot ID or its
+// first 8 or more digits. It needs no lock and no index.
+//
+// A name is unique within a source only. Among several of one name, the selection decides;
+// if that leaves more than one, the error lists their snapshot IDs.
+func (c *Catalog) Resolve(ctx context.Context, name string, selection Selection) (Backup, error) {
+	backups, err := c.ResolveAll(ctx, []string{name}, selection)
+	if err != nil {
+		return Backup{}, err
+	}
+	return backups[0], nil
+}
+
+// ResolveAll is Resolve for several names, with one listing. It returns a backup for each or for none.
+func (c *Catalog) ResolveAll(ctx context.Context, names []string, selection Selection) ([]Backup, error) {
+	backups, listErr := c.List(ctx)
+	if listErr != nil && !errors.Is(listErr, ErrIncomplete) {
+		return nil, listErr
+	}
+	if selection.Source != "" {
+		backups = filter(backups, func(b Backup) bool { return b.Record.Metadata.Source == selection.Source })
+	}
+	resolved := make([]Backup, len(names))
+	for i, name := range names {
+		var err error
+		if resolved[i], err = resolve(backups, listErr, strings.TrimPrefix(name, "backup/"), selection); err != nil {
+			return nil, err
+		}
+	}
+	return resolved, nil
+}
+
+func resolve(backups []Backup, listErr error, name string, selection Selection) (Backup, error) {
+	if name == Latest {
+		if listErr != nil {
+			return Backup{}, api.Problemf("name the backup instead; "+listHint, "cannot tell which backup is the latest: %w", listErr)
+		}
+		return latest(backups, selection)
+	}
+
+	matches := named(backups, name)
+	if covering := filter(matches, selection.coveredBy); len(covering) > 0 {
+		matches = covering
+	}
+	switch {
+	case len(matches) > 0:
+		return only(matches, name)
+	case listErr != nil:
+		return Backup{}, fmt.Errorf("backup %q %w, but %w", name, ErrNotFound, listErr)
+	default:
+		return Backup{}, api.Problemf(listHint, "backup %q %w", name, ErrNotFound)
+	}
+}
+
+// named returns the backups with that name or, if there are none, with an ID that starts so.
+func named(backups []Backup, name string) []Backup {
+	matches := filter(backups, func(b Backup) bool { return b.Record.Metadata.Name == name })
+	if len(matches) > 0 || len(name) < minIDPrefix {
+		return matches
+	}
+	return filter(backups, func(b Backup) bool { return strings.HasPrefix(b.Record.Status.SnapshotID, name) })
+}
+
+func latest(backups []Backup, selection Selection) (Backup, error) {
+	var newestBySource []Backup
+	seen := map[string]bool{}
+	for _, b := range backups {
+		if source := b.Record.Metadata.Source; !seen[source] && b.Record.Status.Phase == api.Completed && selection.coveredBy(b) {
+			seen[source] = true
+			newestBySource = append(newestBySource, b)
+		}
+	}
+	if len(newestBySource) == 0 {
+		return Backup{}, api.Problemf(listHint, "backup %q %w: there is no Completed backup%s", Latest, ErrNotFound, selection.describe())
+	}
+	return only(newestBySource, Latest)
+}
+
+func only(matches []Backup, name string) (Backup, error) {
+	if len(matches) == 1 {
+		return matches[0], nil
+	}
+	var lines strings.Builder
+	for _, b := range matches {
+		meta := b.Record.Metadata
+		fmt.Fprintf(&lines, "\n  %s  %q of source %q, made %s", b.ID, meta.Name, meta.Source, meta.CreationTimestamp.Format(time.RFC3339))
+	}
+	return Backup{}, api.Problemf("use one of these snapshot IDs as the name; its first 8 digits will do",
+		"%q matches %d backups:%s", name, len(matches), lines.String())
+}
+
+func (s Selection) coveredBy(b Backup) bool {
+	status := &b.Record.Status
+	for _, namespace := range s.Namespaces {
+		if !slices.Contains(status.Namespaces, namespace) {
+			return false
+		}
+	}
+	for _, claim := range s.Claims {
+		if !slices.ContainsFunc(status.Volumes, func(v api.Volume) bool { return s.names(claim, v) }) {
+			return false
+		}
+	}
+	return !s.Manifests || b.Record.Spec.IncludeManifests
+}
+
+func (s Selection) names(claim string, v api.Volume) bool {
+	return claim == v.Key() || claim == v.Name && (len(s.Namespaces) == 0 || slices.Contains(s.Namespaces, v.Namespace))
+}
+
+func (s Selection) describe() string {
+	var text string
+	if s.Source != "" {
+		text += " from source " + s.Source
+	}
+	if len(s.Namespaces) > 0 {
+		text += " of namespace " + strings.Join(s.Namespaces, ", ")
+	}
+	if len(s.Claims) > 0 {
+		text += " that holds " + strings.Join(s.Claims, ", ")
+	}
+	if s.Manifests {
+		text += " with manifests"
+	}
+	return text
+}

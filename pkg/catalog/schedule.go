@@ -1,0 +1,65 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"snapbackup/pkg/api"
+	"snapbackup/pkg/catalog/internal/retention"
+)
+
+// NextExecution returns the execution count of a schedule's next run: one more than that of its
+// newest Completed backup.
+func (c *Catalog) NextExecution(ctx context.Context, source, schedule string) (int, error) {
+	backups, err := c.readableOf(ctx, source)
+	if err != nil {
+		return 0, err
+	}
+	for _, b := range backups {
+		if b.Record.Spec.Schedule == schedule && b.Record.Status.Phase == api.Completed {
+			return b.Record.Status.ExecutionCount + 1, nil
+		}
+	}
+	return 1, nil
+}
+
+// Expire deletes the backups of one source's schedule that the rules do not keep, oldest first,
+// and returns those that it deleted, also with an error. It deletes nothing if any snapshot is unreadable.
+//
+// Only Completed backups fill the rules' slots, and the newest is always kept. A Partial backup
+// stays for as long as it would have, had it been whole, and while it holds a volume's newest copy.
+func (c *Catalog) Expire(ctx context.Context, source, schedule string, rules api.Retention, now time.Time) ([]Backup, error) {
+	if rules.KeepsAll() {
+		return nil, nil
+	}
+	if source == "" || schedule == "" {
+		return nil, errors.New("retention applies only to the backups of a schedule")
+	}
+	policy, err := retention.New(rules)
+	if err != nil {
+		return nil, err
+	}
+	backups, err := c.List(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("retention deleted nothing: %w", err)
+	}
+	var records []*api.Record
+	byRecord := map[*api.Record]Backup{}
+	for i, b := range backups {
+		if b.Record.Metadata.Source == source && b.Record.Spec.Schedule == schedule {
+			record := &backups[i].Record
+			records, byRecord[record] = append(records, record), b
+		}
+	}
+	var deleted []Backup
+	for _, record := range slices.Backward(policy.Expired(records, now)) {
+		if err := c.Delete(ctx, byRecord[record]); err != nil {
+			return deleted, err
+		}
+		deleted = append(deleted, byRecord[record])
+	}
+	return deleted, nil
+}
