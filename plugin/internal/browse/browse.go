@@ -1,0 +1,139 @@
+// Package browse holds the commands that look into the bucket: list, describe, ls, download and delete.
+// None of them needs a cluster.
+package browse
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"snapbackup/internal/bucket"
+	"snapbackup/pkg/api"
+	"snapbackup/pkg/catalog"
+	"snapbackup/pkg/repo"
+	"snapbackup/plugin/internal/cli"
+)
+
+// Commands returns the package's commands.
+func Commands(env *cli.Env) []*cobra.Command {
+	return []*cobra.Command{listCommand(env), describeCommand(env), lsCommand(env), downloadCommand(env), deleteCommand(env)}
+}
+
+// scope holds the flags that say whose backups a command looks at.
+type scope struct {
+	env           *cli.Env
+	allNamespaces bool
+	source        string
+}
+
+func (s *scope) addFlags(cmd *cobra.Command) {
+	cmd.Flags().BoolVarP(&s.allNamespaces, "all-namespaces", "A", false, "Look at the backups of every namespace")
+	cmd.Flags().StringVar(&s.source, "source", "", "Look only at the backups made by the set-up with this ID")
+}
+
+func (s *scope) namespaces() []string { return s.env.Namespaces(s.allNamespaces) }
+
+func (s *scope) selection() catalog.Selection {
+	return catalog.Selection{Source: s.source, Namespaces: s.namespaces()}
+}
+
+func (s *scope) catalog(ctx context.Context) (*catalog.Catalog, error) {
+	repository, err := s.env.Repository(ctx, s.namespaces())
+	if err != nil {
+		return nil, err
+	}
+	return catalog.New(repository), nil
+}
+
+// runs returns the runs in the cluster that a user started or scheduled.
+func (s *scope) runs(ctx context.Context) ([]api.Record, error) {
+	runs, err := s.env.Runs(ctx, s.namespaces())
+	return slices.DeleteFunc(runs, func(run api.Record) bool {
+		return run.Kind == api.KindProbe || s.source != "" && run.Metadata.Source != s.source
+	}), err
+}
+
+// contents is one backup, open for reading.
+type contents struct {
+	repo   *repo.Repository
+	backup catalog.Backup
+}
+
+func (s *scope) resolve(ctx context.Context, name string) (contents, error) {
+	repository, err := s.env.Repository(ctx, s.namespaces())
+	if err != nil {
+		return contents{}, err
+	}
+	backup, err := catalog.New(repository).Resolve(ctx, name, s.selection())
+	return contents{repo: repository, backup: backup}, err
+}
+
+// read calls use with the index loaded, and under a lock if one may be written.
+func (c contents) read(ctx context.Context, env *cli.Env, use func(context.Context) error) error {
+	ctx, release, err := bucket.LockForReading(ctx, c.repo, env.Status, env.Warn)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if err := c.repo.LoadIndex(ctx); err != nil {
+		return err
+	}
+	return use(ctx)
+}
+
+// cleanPath turns a user's path into one relative to a backup's root, which is "".
+func cleanPath(text string) string { return strings.TrimPrefix(path.Clean("/"+text), "/") }
+
+func (c contents) find(ctx context.Context, file string) (repo.Node, error) {
+	node, err := c.repo.Find(ctx, c.backup.Tree, file)
+	if errors.Is(err, fs.ErrNotExist) {
+		return node, api.Problemf(c.whyAbsent(file), "backup %q has no %q", c.backup.Record.Metadata.Name, "/"+file)
+	} else if err != nil {
+		return node, fmt.Errorf("cannot read %q: %w", "/"+file, err)
+	}
+	return node, nil
+}
+
+func (c contents) whyAbsent(file string) string {
+	record := &c.backup.Record
+	if isWithin(file, catalog.ManifestsDir) && !record.Spec.IncludeManifests {
+		return "it was made without --include-manifests"
+	}
+	for _, v := range record.Status.Volumes {
+		if v.Phase != api.Completed && isWithin(file, volumePath(v)) {
+			return fmt.Sprintf("volume %s is %s in this backup; describe says why", v.Key(), v.Phase)
+		}
+	}
+	return "see what it holds with ls; paths begin with volumes/NAMESPACE/CLAIM or manifests/NAMESPACE"
+}
+
+func volumePath(v api.Volume) string { return path.Join(catalog.VolumesDir, v.Key()) }
+
+// isWithin reports whether file is dir or lies beneath it.
+func isWithin(file, dir string) bool { return dir == "" || strings.HasPrefix(file+"/", dir+"/") }
+
+// walk visits what is beneath dir, each folder before its entries. It goes into subfolders if recursive.
+func (c contents) walk(ctx context.Context, dir repo.Node, dirPath string, recursive bool, visit func(string, repo.Node) error) error {
+	nodes, err := c.repo.LoadTree(ctx, dir.Subtree)
+	if err != nil {
+		return fmt.Errorf("cannot read %q: %w", "/"+dirPath, err)
+	}
+	for _, node := range nodes {
+		file := path.Join(dirPath, node.Name)
+		if err := visit(file, node); err != nil {
+			return err
+		}
+		if recursive && node.Type == repo.TypeDir {
+			if err := c.walk(ctx, node, file, recursive, visit); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

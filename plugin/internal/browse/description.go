@@ -1,0 +1,159 @@
+package browse
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+
+	"snapbackup/pkg/api"
+	"snapbackup/plugin/internal/cli"
+)
+
+// description is text in the manner of kubectl describe.
+type description struct{ text bytes.Buffer }
+
+// field adds a line, unless the value is empty.
+func (d *description) field(indent int, label, value string) {
+	const valueColumn = 20
+	if value != "" {
+		fmt.Fprintf(&d.text, "%*s%-*s%s\n", indent, "", valueColumn-indent, label+": ", cli.Printable(value))
+	}
+}
+
+func (d *description) line(indent int, text string) {
+	fmt.Fprintf(&d.text, "%*s%s\n", indent, "", cli.Printable(text))
+}
+
+// section adds a heading with its lines, unless there are none.
+func (d *description) section(indent int, heading string, lines []string) {
+	if len(lines) > 0 {
+		d.line(indent, heading+":")
+	}
+	for _, line := range lines {
+		d.line(indent+2, line)
+	}
+}
+
+func printDescription(out io.Writer, record *api.Record) error {
+	var d description
+	meta, status := &record.Metadata, &record.Status
+	d.field(0, "Name", meta.Name)
+	d.field(0, "Kind", string(record.Kind))
+	d.field(0, "Phase", string(status.Phase))
+	d.field(0, "Message", status.Message)
+	d.field(0, "Hint", status.Hint)
+	d.field(0, "Namespaces", strings.Join(status.Namespaces, ", "))
+	d.field(0, "Source", meta.Source)
+	d.field(0, "Backup", record.Spec.Backup)
+	d.field(0, "Snapshot ID", status.SnapshotID)
+	d.field(0, "Schedule", record.Spec.Schedule)
+	if status.ExecutionCount > 0 {
+		d.field(0, "Execution", strconv.Itoa(status.ExecutionCount))
+	}
+	d.field(0, "Mode", string(status.Mode))
+	d.field(0, "Selector", record.Spec.Selector)
+	d.field(0, "Started", timestamp(meta.CreationTimestamp))
+	if !status.CompletionTime.IsZero() {
+		d.field(0, "Took", cli.Span(status.CompletionTime.Sub(meta.CreationTimestamp)))
+	}
+	if record.Kind == api.KindBackup {
+		manifests := "not included"
+		if record.Spec.IncludeManifests {
+			manifests = cli.Count(status.ManifestCount, "object")
+		}
+		d.field(0, "Manifests", manifests)
+		d.field(0, "Size", cli.Bytes(status.Size))
+		d.uploaded(0, status.Uploaded)
+	}
+	if len(status.Volumes) > 0 {
+		d.line(0, "Volumes:")
+	}
+	for i := range status.Volumes {
+		d.volume(record.Kind, &status.Volumes[i])
+	}
+	d.section(0, "Objects", objectLines(status.Objects))
+	d.maintenance(status)
+	d.section(0, "Expired", status.Expired)
+	d.section(0, "Warnings", status.Warnings)
+	_, err := d.text.WriteTo(out)
+	return err
+}
+
+func (d *description) uploaded(indent int, uploaded api.Uploaded) {
+	d.field(indent, "Newly uploaded", cli.Bytes(uploaded.NewlyUploadedDataSize))
+	d.field(indent, "Re-uploaded", cli.Bytes(uploaded.ReUploadedDataSize))
+}
+
+func (d *description) volume(kind api.Kind, v *api.Volume) {
+	const indent = 4
+	d.line(2, v.Key()+":")
+	d.field(indent, "Phase", string(v.Phase))
+	d.field(indent, "Message", v.Message)
+	d.field(indent, "Restored from", v.RestoredFrom)
+	d.field(indent, "Claim", claimLine(v.Claim))
+	if v.Live {
+		d.field(indent, "Consistency", "live copy, not from one point in time")
+	} else {
+		d.field(indent, "Snapshot time", timestamp(v.SnapshotTime))
+	}
+	switch v.Phase {
+	case api.Running:
+		d.field(indent, "Progress", cli.Bytes(v.BytesDone)+" of "+cli.Bytes(v.Size))
+	case api.Completed:
+		d.field(indent, "Size", cli.Bytes(v.Size)+" in "+cli.Count(int(v.Files), "file"))
+	case api.Skipped:
+		return
+	}
+	if kind == api.KindBackup {
+		d.field(indent, "Read", cli.Bytes(v.BytesRead))
+		d.uploaded(indent, v.Uploaded)
+	} else {
+		d.field(indent, "Downloaded", cli.Bytes(v.BytesDownloaded))
+	}
+	warnings := slices.Clone(v.Warnings)
+	if more := v.WarningCount - len(warnings); more > 0 {
+		warnings = append(warnings, fmt.Sprintf("and %d more", more))
+	}
+	d.section(indent, "Warnings", warnings)
+}
+
+func claimLine(claim *api.Claim) string {
+	if claim == nil {
+		return ""
+	}
+	parts := []string{claim.Capacity.String(), string(claim.VolumeMode)}
+	for _, mode := range claim.AccessModes {
+		parts = append(parts, string(mode))
+	}
+	if class := claim.StorageClass; class != nil && *class != "" {
+		parts = append(parts, "class "+*class)
+	}
+	return strings.Join(parts, ", ")
+}
+
+func objectLines(objects []api.ObjectResult) []string {
+	lines := make([]string, len(objects))
+	for i, object := range objects {
+		lines[i] = fmt.Sprintf("%-9s %s %s", object.Outcome, object.Kind, strings.TrimPrefix(object.Namespace+"/"+object.Name, "/"))
+		if object.Message != "" {
+			lines[i] += ": " + object.Message
+		}
+	}
+	return lines
+}
+
+func (d *description) maintenance(status *api.Status) {
+	if prune := status.Prune; prune != nil {
+		d.field(0, "Pruned", cli.Bytes(prune.BytesFreed)+" freed, "+cli.Bytes(prune.BytesKept)+" kept")
+	}
+	if verify := status.Verify; verify != nil {
+		d.field(0, "Verified", cli.Count(verify.Backups, "backup")+", "+cli.Count(verify.Packs, "pack")+", "+cli.Bytes(verify.BytesRead)+" read")
+		d.section(0, "Problems", verify.Problems)
+		for _, damage := range verify.Damage {
+			d.section(0, fmt.Sprintf("Damaged in %s (%s)", strings.TrimSpace(damage.Backup+" "+damage.Volume), cli.Count(damage.FileCount, "path")), damage.Files)
+		}
+	}
+}

@@ -1,0 +1,104 @@
+package browse
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"snapbackup/pkg/api"
+	"snapbackup/pkg/volume"
+	"snapbackup/plugin/internal/cli"
+)
+
+type downloadOptions struct {
+	scope
+	output cli.Output
+	to     string
+}
+
+// download is the result of the command. Its JSON names are a contract.
+type download struct {
+	Backup     string `json:"backup"`
+	SnapshotID string `json:"snapshotID"`
+	Path       string `json:"path"`
+	// To is the directory into which Path was written.
+	To              string   `json:"to"`
+	Files           int64    `json:"files"`
+	Size            int64    `json:"size"`
+	BytesDownloaded int64    `json:"bytesDownloaded"`
+	WarningCount    int      `json:"warningCount,omitempty"`
+	Warnings        []string `json:"warnings,omitempty"`
+}
+
+func downloadCommand(env *cli.Env) *cobra.Command {
+	o := &downloadOptions{scope: scope{env: env}}
+	cmd := &cobra.Command{
+		Use:   "download NAME PATH",
+		Short: "Fetch a file, folder or manifest from a backup",
+		Long: `Fetch a file, folder or manifest from a backup into a directory on this machine. Only the bytes
+that it needs are downloaded, and nothing is overwritten. PATH is as ls shows it; / is the whole backup.
+
+Content, permissions, times and symbolic links are kept. Owners, extended attributes and special files
+are not, and hard links become copies: use restore for those. A name that this system cannot hold
+is changed, with a warning.`,
+		Example: `  # Fetch one file of a volume into the current directory
+  kubectl snapbackup download latest volumes/shop/data/orders.db -n shop
+
+  # Fetch a namespace's objects into ./rescued/shop, with no cluster
+  kubectl snapbackup download before-upgrade manifests/shop --to rescued --repository s3://backups/prod`,
+		Args:              cli.Args(2, 2),
+		ValidArgsFunction: o.completeName,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return o.run(cmd.Context(), args[0], cleanPath(args[1]))
+		},
+	}
+	o.addFlags(cmd)
+	o.output.AddFlag(cmd)
+	cmd.Flags().StringVar(&o.to, "to", ".", "Directory to write into; it is created if need be")
+	_ = cmd.MarkFlagDirname("to")
+	return cmd
+}
+
+func (o *downloadOptions) run(ctx context.Context, name, file string) error {
+	found, err := o.resolve(ctx, name)
+	if err != nil {
+		return err
+	}
+	result := download{Backup: found.backup.Record.Metadata.Name, SnapshotID: found.backup.ID.String(), Path: "/" + file, To: filepath.Clean(o.to)}
+	if err := found.read(ctx, o.env, func(ctx context.Context) error { return o.fetch(ctx, found, file, &result) }); err != nil {
+		return err
+	}
+	if !o.output.ForPeople() {
+		return cli.Print(o.env.Out, &o.output, result, result.Path)
+	}
+	_, err = fmt.Fprintf(o.env.Out, "Downloaded %s (%s) to %s\n", cli.Count(int(result.Files), "file"), cli.Bytes(result.Size), cli.Printable(result.To))
+	return err
+}
+
+func (o *downloadOptions) fetch(ctx context.Context, found contents, file string, result *download) error {
+	node, err := found.find(ctx, file)
+	if err != nil {
+		return err
+	}
+	o.env.Statusf("Downloading %s from backup %s", result.Path, result.Backup)
+	progress, err := volume.Extract(ctx, found.repo, node, result.To)
+	for _, warning := range progress.Warnings {
+		o.env.Warn(warning)
+	}
+	if more := progress.WarningCount - len(progress.Warnings); more > 0 {
+		o.env.Warn(fmt.Sprintf("and %d more", more))
+	}
+	if err != nil {
+		return fmt.Errorf("cannot download %q: %w", result.Path, err)
+	}
+	result.Files, result.Size, result.BytesDownloaded = progress.Files, progress.Size, progress.BytesDownloaded
+	result.WarningCount, result.Warnings = progress.WarningCount, progress.Warnings
+	for _, v := range found.backup.Record.Status.Volumes {
+		if v.Phase == api.Failed && isWithin(volumePath(v), file) {
+			o.env.Warn("volume " + v.Key() + " is missing, since the backup failed to save it")
+		}
+	}
+	return nil
+}
