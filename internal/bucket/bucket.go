@@ -16,8 +16,8 @@ import (
 // The variables that say where the repository is. AWS's usual ones supply the rest.
 const (
 	EnvRepository   = "SNAPBACKUP_REPOSITORY"
-	EnvPassword     = "SNAPBACKUP_PASSWORD"      //nolint:gosec // a name
-	EnvPasswordFile = "SNAPBACKUP_PASSWORD_FILE" //nolint:gosec // a name
+	EnvPassword     = "SNAPBACKUP_PASSWORD"
+	EnvPasswordFile = "SNAPBACKUP_PASSWORD_FILE"
 	EnvEndpoint     = "SNAPBACKUP_S3_ENDPOINT"
 	// EnvCA holds PEM text, not a path.
 	EnvCA = "SNAPBACKUP_S3_CA"

@@ -17,11 +17,11 @@ const maxPasswordFile = 64 << 10
 // ReadPasswordFile reads a password as restic does, so that one file serves both: a byte order mark
 // chooses UTF-8 or UTF-16, and white space at either end is dropped.
 func ReadPasswordFile(path string) (string, error) {
-	f, err := os.Open(path) //nolint:gosec // the user's own choice
+	f, err := os.Open(path)
 	if err != nil {
 		return "", fmt.Errorf("read the password: %w", err)
 	}
-	defer f.Close() //nolint:errcheck // read only
+	defer f.Close()
 	text, err := io.ReadAll(transform.NewReader(io.LimitReader(f, 4*maxPasswordFile), unicode.BOMOverride(transform.Nop)))
 	if err != nil {
 		return "", fmt.Errorf("read the password: %w", err)

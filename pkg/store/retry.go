@@ -102,7 +102,7 @@ func (s *s3Store) retry(ctx context.Context, verb, key string, op operation) err
 		select {
 		case <-ctx.Done():
 			return fmt.Errorf("%s %s: %w (after: %w)", verb, key, context.Cause(ctx), err)
-		case <-time.After(pause/2 + rand.N(pause/2)): //nolint:gosec // jitter
+		case <-time.After(pause/2 + rand.N(pause/2)):
 		}
 		pause = min(2*pause, s.timing.maxPause)
 	}

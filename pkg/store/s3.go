@@ -3,7 +3,7 @@ package store
 import (
 	"bytes"
 	"context"
-	"crypto/md5" //nolint:gosec // S3's Content-MD5 header
+	"crypto/md5"
 	"encoding/base64"
 	"encoding/hex"
 	"errors"
@@ -45,7 +45,7 @@ func (s *s3Store) Put(ctx context.Context, key string, body []byte, sum [32]byte
 			ContentLength: new(int64(len(body))),
 		}
 		if s.needsMD5.Load() {
-			digest := md5.Sum(body) //nolint:gosec // as above
+			digest := md5.Sum(body)
 			input.ContentMD5 = new(base64.StdEncoding.EncodeToString(digest[:]))
 		}
 		_, err := s.client.PutObject(ctx, input, s.inRegion, withPayloadHash(hex.EncodeToString(sum[:])), func(o *s3.Options) {
@@ -68,7 +68,7 @@ func (s *s3Store) Get(ctx context.Context, key string, limit int64) (body []byte
 		if err != nil {
 			return err
 		}
-		defer object.Body.Close() //nolint:errcheck // read only
+		defer object.Body.Close()
 		size := aws.ToInt64(object.ContentLength)
 		if size > limit {
 			return final{tooLarge(limit)}
@@ -96,7 +96,7 @@ func (s *s3Store) ReadAt(ctx context.Context, key string, buf []byte, offset int
 		if err != nil {
 			return err
 		}
-		defer object.Body.Close() //nolint:errcheck // read only
+		defer object.Body.Close()
 		if object.ContentLength != nil && *object.ContentLength < int64(len(buf)) {
 			return final{ErrShort}
 		}

@@ -51,7 +51,7 @@ func Acquire(ctx context.Context, s store.Store, codec Codec, options Options) (
 		select {
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
-		case <-time.After(min(pause/2+rand.N(pause/2), time.Until(deadline))): //nolint:gosec // jitter
+		case <-time.After(min(pause/2+rand.N(pause/2), time.Until(deadline))):
 		}
 		// Waiting without a lock file keeps waiters out of each other's way.
 		if blocker, err = c.survey(ctx, ""); err == nil && blocker == "" {

@@ -31,6 +31,9 @@ const (
 
 	dir     = "locks/"
 	program = "snapbackup"
+	// hostSuffix keeps restic from taking a lock for one of its own machine.
+	// It would probe the PID with SIGHUP, which ends this process.
+	hostSuffix = "/" + program
 )
 
 // Codec turns a file's content into what is stored, and back.
@@ -80,7 +83,7 @@ func parseHolder(plain []byte) (holder, error) {
 			who = "a prune"
 		}
 	}
-	return holder{f.Exclusive, expiry, fmt.Sprintf("%s on %.64q (PID %d)", who, f.Hostname, f.PID)}, nil
+	return holder{f.Exclusive, expiry, fmt.Sprintf("%s on %.64q (PID %d)", who, strings.TrimSuffix(f.Hostname, hostSuffix), f.PID)}, nil
 }
 
 func isLockKey(key string) bool {
@@ -91,7 +94,7 @@ func isLockKey(key string) bool {
 // write stores a new lock file. It returns the key even with an error, since the file may exist.
 func (l *Lock) write(ctx context.Context) (key string, err error) {
 	hostname, _ := os.Hostname()
-	plain, err := json.Marshal(file{time.Now(), l.exclusive, hostname, program, os.Getpid(), program})
+	plain, err := json.Marshal(file{time.Now(), l.exclusive, hostname + hostSuffix, program, os.Getpid(), program})
 	if err != nil {
 		return "", err
 	}
