@@ -177,8 +177,11 @@ func TestFilters(t *testing.T) {
 	} {
 		equal(t, name, paths(e, export(t, e, test.spec)), test.want)
 	}
+	excluded := e.In(e.Namespace + "-excluded")
+	excluded.Apply("{apiVersion: v1, kind: Namespace, metadata: {name: $NAMESPACE, labels: {snapbackup/exclude: 'true'}}}" + configMap("plain", "", ""))
 	everywhere := paths(e, export(t, e, api.Spec{AllNamespaces: true, IncludeResources: []string{"cm", "ns", "svc"}}))
 	equal(t, "-A has the namespace", slices.Contains(everywhere, plain) && slices.Contains(everywhere, namespace), true)
+	equal(t, "-A has an excluded namespace", slices.Contains(everywhere, "NS-excluded/ConfigMap/plain"), false)
 	equal(t, "-A has the API server's Service", slices.Contains(everywhere, "default/Service/kubernetes"), false)
 
 	for want, spec := range map[string]api.Spec{

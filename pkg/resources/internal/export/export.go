@@ -27,6 +27,8 @@ type exporter struct {
 	cluster *kinds.Cluster
 	spec    api.Spec
 	filter  kinds.Filter
+	// passedOver holds the namespaces that "all" does not include.
+	passedOver map[string]bool
 
 	mu        sync.Mutex
 	manifests map[object.ID]api.Manifest
@@ -111,6 +113,9 @@ func (e *exporter) run(ctx context.Context) error {
 	namespaces := slices.Compact(slices.Sorted(slices.Values(e.spec.Namespaces)))
 	if e.spec.AllNamespaces {
 		namespaces = []string{metav1.NamespaceAll}
+		if err := e.findPassedOver(ctx); err != nil {
+			return err
+		}
 	} else {
 		for _, name := range namespaces {
 			e.needs[object.ID{Kind: object.Namespace, Name: name}] = true
@@ -121,7 +126,10 @@ func (e *exporter) run(ctx context.Context) error {
 	list := func(kind kinds.Kind, namespace, selector string, wanted func(*object.Object) bool) {
 		group.Go(func() error { return e.list(listCtx, kind, namespace, selector, wanted) })
 	}
-	all := func(*object.Object) bool { return true }
+	all := func(o *object.Object) bool { return !e.passedOver[o.GetNamespace()] }
+	chosen := func(name string) bool {
+		return e.spec.AllNamespaces && !e.passedOver[name] || slices.Contains(namespaces, name)
+	}
 	for id, kind := range e.cluster.Kinds {
 		switch {
 		case !kind.Restorable() || object.KindLeftOut(id) || !e.filter.Takes(id):
@@ -136,9 +144,7 @@ func (e *exporter) run(ctx context.Context) error {
 		case e.spec.IncludeClusterResources:
 			list(kind, "", e.spec.Selector, all)
 		case id == object.ClusterRoleBinding:
-			list(kind, "", e.spec.Selector, func(binding *object.Object) bool {
-				return object.Binds(binding, func(name string) bool { return e.spec.AllNamespaces || slices.Contains(namespaces, name) })
-			})
+			list(kind, "", e.spec.Selector, func(binding *object.Object) bool { return object.Binds(binding, chosen) })
 		}
 	}
 	if err := group.Wait(); err != nil {
@@ -148,6 +154,20 @@ func (e *exporter) run(ctx context.Context) error {
 		delete(e.manifests, id)
 	}
 	return e.bringAlong(ctx)
+}
+
+// findPassedOver notes the namespaces that are excluded, are the tool's own, or are being deleted.
+func (e *exporter) findPassedOver(ctx context.Context) error {
+	kind := e.cluster.Kinds[object.Namespace]
+	list, err := e.cluster.Client(kind, "").List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return e.tolerate(err, kind, "")
+	}
+	e.passedOver = map[string]bool{}
+	for i := range list.Items {
+		e.passedOver[list.Items[i].GetName()] = object.LeftOut(&list.Items[i])
+	}
+	return nil
 }
 
 // bringAlong adds the cluster-scoped objects that the others refer to.
