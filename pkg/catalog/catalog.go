@@ -15,6 +15,7 @@ import (
 	"snapbackup/pkg/api"
 	"snapbackup/pkg/catalog/internal/tags"
 	"snapbackup/pkg/repo"
+	"snapbackup/pkg/store"
 )
 
 // The entries of a backup's root.
@@ -98,11 +99,19 @@ func (c *Catalog) List(ctx context.Context) ([]Backup, error) {
 		backups = append(backups, backup)
 	}
 	slices.SortFunc(backups, newestFirst)
-	if err := errors.Join(problems...); err != nil {
-		return backups, api.Problemf("if a snapshot is damaged for good, remove its file from snapshots/ in the bucket",
+	switch err := errors.Join(problems...); {
+	case err == nil:
+		return backups, nil
+	case isDamage(err):
+		return backups, api.Problemf("put a damaged file back from an older version of the bucket, or else remove it from snapshots/",
 			"%w: %w", ErrIncomplete, err)
+	default:
+		return backups, fmt.Errorf("%w: %w", ErrIncomplete, err)
 	}
-	return backups, nil
+}
+
+func isDamage(err error) bool {
+	return errors.Is(err, repo.ErrDamaged) || errors.Is(err, store.ErrTooLarge)
 }
 
 func newestFirst(a, b Backup) int {
@@ -119,6 +128,10 @@ func newestFirst(a, b Backup) int {
 func (c *Catalog) readableOf(ctx context.Context, source string) ([]Backup, error) {
 	backups, err := c.List(ctx)
 	if err != nil && !errors.Is(err, ErrIncomplete) {
+		return nil, err
+	}
+	// A snapshot that the store failed to deliver is still there, with its name and its count.
+	if unreadable, ok := errors.AsType[*repo.UnreadableError](err); ok && !isDamage(unreadable) {
 		return nil, err
 	}
 	return filter(backups, func(b Backup) bool { return b.Record.Metadata.Source == source }), nil

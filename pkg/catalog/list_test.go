@@ -1,8 +1,12 @@
 package catalog_test
 
 import (
+	"context"
+	"crypto/sha256"
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -13,11 +17,11 @@ import (
 	"snapbackup/pkg/store"
 )
 
-// manyBackups puts so many backups of three volumes in MinIO, and returns a store that reaches them through a proxy.
-func manyBackups(tb testing.TB, count int) (store.Store, *s3proxy.Proxy) {
+// manyBackups returns a directory store with so many backups of three volumes.
+func manyBackups(tb testing.TB, count int) store.Store {
 	tb.Helper()
-	server := testenv.MinIO(tb)
-	r := backuptest.Init(tb, backuptest.S3(tb, server, "many"))
+	local := backuptest.Dir(tb, tb.TempDir())
+	r := backuptest.Init(tb, local)
 	first := r.Add(backuptest.Backup{Name: "first", Source: "a", Schedule: "hourly", Time: day(1), Manifests: someManifests, Volumes: []backuptest.Volume{
 		shopData[0], {Key: "shop/logs", Files: files("logs")}, {Key: "shop/search", Files: files("search")},
 	}})
@@ -31,6 +35,21 @@ func manyBackups(tb testing.TB, count int) (store.Store, *s3proxy.Proxy) {
 		_, err := r.Repo.Commit(tb.Context(), lock, snapshot)
 		check(tb, err)
 	}
+	return local
+}
+
+// inMinIO copies a store to MinIO, and returns a store that reaches the copy through a proxy.
+func inMinIO(tb testing.TB, local store.Store) (store.Store, *s3proxy.Proxy) {
+	tb.Helper()
+	server := testenv.MinIO(tb)
+	remote := backuptest.S3(tb, server, "many")
+	check(tb, local.List(tb.Context(), "", func(object store.Object) error {
+		data, err := local.Get(tb.Context(), object.Key, object.Size)
+		if err != nil {
+			return err
+		}
+		return remote.Put(tb.Context(), object.Key, data, sha256.Sum256(data))
+	}))
 	proxy := s3proxy.Start(tb, server.Endpoint, s3proxy.Options{})
 	server.Endpoint = proxy.URL
 	return backuptest.S3(tb, server, "many"), proxy
@@ -38,7 +57,7 @@ func manyBackups(tb testing.TB, count int) (store.Store, *s3proxy.Proxy) {
 
 func TestChoosingABackupReadsOnlySnapshots(t *testing.T) {
 	t.Parallel()
-	objects, proxy := manyBackups(t, 3)
+	objects, proxy := inMinIO(t, manyBackups(t, 3))
 	backups := backuptest.Open(t, objects).Catalog
 	proxy.Reset()
 
@@ -53,15 +72,53 @@ func TestChoosingABackupReadsOnlySnapshots(t *testing.T) {
 	requireEqual(t, proxy.Count("", "many/snapshots/"), proxy.Count("", ""))
 }
 
-// BenchmarkList opens a repository and lists 1,000 backups, with 20 ms added to each request.
+func TestASnapshotThatIsNotDeliveredDoesNotFreeItsName(t *testing.T) {
+	t.Parallel()
+	outage := errors.New("the store is down")
+	backups := backuptest.Open(t, hookedStore{manyBackups(t, 1), func(key string) error {
+		if strings.HasPrefix(key, "snapshots/") {
+			return outage
+		}
+		return nil
+	}}).Catalog
+	if _, err := backups.Find(t.Context(), "a", "first"); !errors.Is(err, outage) || errors.Is(err, catalog.ErrNotFound) {
+		t.Errorf("got %v", err)
+	}
+}
+
+// hookedStore calls beforeGet ahead of each Get.
+type hookedStore struct {
+	store.Store
+	beforeGet func(key string) error
+}
+
+func (s hookedStore) Get(ctx context.Context, key string, limit int64) ([]byte, error) {
+	if err := s.beforeGet(key); err != nil {
+		return nil, err
+	}
+	return s.Store.Get(ctx, key, limit)
+}
+
+// BenchmarkList opens a repository and lists 1,000 backups, with 20 ms of latency. MinIO shares the
+// machine's processors, so the directory shows what is left without a server's own work.
 func BenchmarkList(b *testing.B) {
-	const count = 1000
-	objects, proxy := manyBackups(b, count)
-	proxy.SetLatency(20 * time.Millisecond)
-	for b.Loop() {
-		listed, err := backuptest.Open(b, objects).Catalog.List(b.Context())
-		if err != nil || len(listed) != count {
-			b.Fatalf("listed %d backups: %v", len(listed), err)
+	const count, latency = 1000, 20 * time.Millisecond
+	list := func(b *testing.B, objects store.Store) {
+		b.Helper()
+		for b.Loop() {
+			listed, err := backuptest.Open(b, objects).Catalog.List(b.Context())
+			if err != nil || len(listed) != count {
+				b.Fatalf("listed %d backups: %v", len(listed), err)
+			}
 		}
 	}
+	local := manyBackups(b, count)
+	b.Run("directory", func(b *testing.B) {
+		list(b, hookedStore{local, func(string) error { time.Sleep(latency); return nil }})
+	})
+	b.Run("minio", func(b *testing.B) {
+		remote, proxy := inMinIO(b, local)
+		proxy.SetLatency(latency)
+		list(b, remote)
+	})
 }
