@@ -15,6 +15,8 @@ type Run struct {
 	Spec Spec   `json:"spec"`
 	// PendingManifests is the ID of the snapshot in which the plugin saved the manifests.
 	PendingManifests string `json:"pendingManifests,omitempty"`
+	// RepositoryID is what a probe must find in the bucket, or empty if there is no repository yet.
+	RepositoryID string `json:"repositoryID,omitempty"`
 	// Warnings are those of the plugin's export.
 	Warnings []string `json:"warnings,omitempty"`
 	// Storage is what the plugin saw of the cluster-scoped objects that a Role cannot read.

@@ -1,0 +1,133 @@
+package cluster
+
+import (
+	"cmp"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"snapbackup/pkg/api"
+)
+
+// Mover describes a pod that copies volumes.
+type Mover struct {
+	Object metav1.ObjectMeta
+	// Move has no Tasks: they are in Volumes.
+	Move      api.Move
+	Volumes   []MoverVolume
+	Workload  api.Workload
+	Affinity  *corev1.NodeAffinity
+	Resources corev1.ResourceRequirements
+	// Memory is what the repository's index calls for.
+	Memory int64
+}
+
+// MoverVolume is a task and the storage that it works on. The task's Path is filled in later.
+type MoverVolume struct {
+	Task   api.MoveTask
+	Source corev1.VolumeSource
+	Block  bool
+}
+
+// ClaimNames returns the claims that the mover mounts, clones included.
+func (m Mover) ClaimNames() []string {
+	names := make([]string, len(m.Volumes))
+	for i, volume := range m.Volumes {
+		if claim := volume.Source.PersistentVolumeClaim; claim != nil {
+			names[i] = claim.ClaimName
+		} else {
+			names[i] = m.Object.Name + "-" + volumeName(i)
+		}
+	}
+	return names
+}
+
+func volumeName(i int) string { return "v" + strconv.Itoa(i) }
+
+// moverPod returns the pod of a mover. It is root, with only the file capabilities that
+// PodSecurity baseline allows, or if restricted the workload's own user.
+func (s *Setup) moverPod(mover Mover, restricted bool) (*corev1.Pod, error) {
+	move := mover.Move
+	var (
+		volumes []corev1.Volume
+		mounts  []corev1.VolumeMount
+		devices []corev1.VolumeDevice
+	)
+	for i, volume := range mover.Volumes {
+		name := volumeName(i)
+		volume.Task.Path = "/volumes/" + name
+		move.Tasks = append(move.Tasks, volume.Task)
+		volumes = append(volumes, corev1.Volume{Name: name, VolumeSource: volume.Source})
+		if volume.Block {
+			devices = append(devices, corev1.VolumeDevice{Name: name, DevicePath: volume.Task.Path})
+		} else {
+			// Only the mount is read-only: a crash-consistent clone must be able to replay its journal.
+			mounts = append(mounts, corev1.VolumeMount{Name: name, MountPath: volume.Task.Path, ReadOnly: move.Kind == api.KindBackup})
+		}
+	}
+	spec, err := encodeSpec(move)
+	if err != nil {
+		return nil, err
+	}
+	resources := withDefaults(mover.Resources, cpuAndMemory("100m", mover.Memory), cpuAndMemory("4", max(512<<20, 2*mover.Memory)))
+	template := s.podTemplate(mover.Object, "move", spec, resources)
+	pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+	pod.Spec.ServiceAccountName = MoverAccount
+	pod.Spec.AutomountServiceAccountToken = new(false)
+	pod.Spec.Tolerations = mover.Workload.Tolerations
+	pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: mover.Affinity}
+	pod.Spec.Volumes = volumes
+	pod.Spec.Containers[0].VolumeMounts, pod.Spec.Containers[0].VolumeDevices = mounts, devices
+	if restricted {
+		runAsWorkload(pod.Spec.SecurityContext, mover.Workload, move.Kind)
+	} else {
+		runAsRoot(&pod.Spec, move.Kind)
+	}
+	return pod, nil
+}
+
+func runAsRoot(pod *corev1.PodSpec, kind api.Kind) {
+	pod.SecurityContext.RunAsNonRoot, pod.SecurityContext.RunAsUser, pod.SecurityContext.RunAsGroup = new(false), new(int64(0)), new(int64(0))
+	capabilities := pod.Containers[0].SecurityContext.Capabilities
+	capabilities.Add = []corev1.Capability{"DAC_OVERRIDE"}
+	if kind == api.KindRestore {
+		capabilities.Add = append(capabilities.Add, "CHOWN", "FOWNER", "FSETID", "MKNOD", "SETFCAP")
+	}
+}
+
+func runAsWorkload(security *corev1.PodSecurityContext, workload api.Workload, kind api.Kind) {
+	if workload.RunAsUser != nil && *workload.RunAsUser != 0 {
+		security.RunAsUser = workload.RunAsUser
+	}
+	security.RunAsGroup = cmp.Or(workload.RunAsGroup, security.RunAsGroup)
+	if kind == api.KindRestore {
+		// A new volume belongs to root until the kubelet hands it to this group.
+		security.FSGroup = cmp.Or(workload.FSGroup, security.RunAsGroup)
+	} else if workload.FSGroup != nil {
+		// As fsGroup it would make the kubelet rewrite the modes that we are about to save.
+		security.SupplementalGroups = []int64{*workload.FSGroup}
+	}
+}
+
+// AdmitMover calls create with the root mover, and if PodSecurity refuses that, with the restricted one.
+// Asking is the only way to know: a cluster's default level is visible in no object.
+func (s *Setup) AdmitMover(mover Mover, create func(*corev1.Pod) error) (err error) {
+	for _, restricted := range []bool{false, true} {
+		var pod *corev1.Pod
+		if pod, err = s.moverPod(mover, restricted); err != nil {
+			return err
+		}
+		if err = create(pod); !apierrors.IsForbidden(err) || !strings.Contains(err.Error(), "violates PodSecurity") {
+			break
+		}
+	}
+	return err
+}
+
+// OverQuota reports whether err says that a ResourceQuota has no room at present.
+func OverQuota(err error) bool {
+	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota")
+}

@@ -1,0 +1,117 @@
+package cluster
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+// ListWatcher is the part of a typed client that Observe needs.
+type ListWatcher[L runtime.Object] interface {
+	List(context.Context, metav1.ListOptions) (L, error)
+	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
+}
+
+// Named selects the one object of that name.
+func Named(name string) metav1.ListOptions {
+	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
+}
+
+// Observe calls see with all selected objects, at once and after each change, until it reports
+// done or fails. It carries on through restarts of the API server. When ctx ends it returns the cause.
+func Observe[T metav1.Object, L runtime.Object](ctx context.Context, client ListWatcher[L], selected metav1.ListOptions, see func([]T) (done bool, err error)) error {
+	for {
+		list, err := List(ctx, client, selected)
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		} else if err != nil {
+			return err
+		}
+		objects := map[types.UID]T{}
+		if err := meta.EachListItem(list, func(item runtime.Object) error {
+			if object, ok := item.(T); ok {
+				objects[object.GetUID()] = object
+			}
+			return nil
+		}); err != nil {
+			return err
+		}
+		if done, err := see(slices.Collect(maps.Values(objects))); done || err != nil {
+			return err
+		}
+		since := selected
+		if since.ResourceVersion, err = meta.NewAccessor().ResourceVersion(list); err != nil {
+			return err
+		}
+		if changes, err := client.Watch(ctx, since); err == nil {
+			if done, err := applyChanges(changes, objects, see); done || err != nil {
+				return err
+			}
+		}
+		if err := Pause(ctx, 500*time.Millisecond); err != nil {
+			return err
+		}
+	}
+}
+
+func applyChanges[T metav1.Object](changes watch.Interface, objects map[types.UID]T, see func([]T) (bool, error)) (bool, error) {
+	defer changes.Stop()
+	for change := range changes.ResultChan() {
+		object, ok := change.Object.(T)
+		if !ok {
+			return false, nil // The watch expired: list again.
+		}
+		if change.Type == watch.Deleted {
+			delete(objects, object.GetUID())
+		} else {
+			objects[object.GetUID()] = object
+		}
+		if done, err := see(slices.Collect(maps.Values(objects))); done || err != nil {
+			return done, err
+		}
+	}
+	return false, nil
+}
+
+// ObserveOne is Observe for one object. see gets nil while the object does not exist.
+func ObserveOne[T metav1.Object, L runtime.Object](ctx context.Context, client ListWatcher[L], name string, see func(T) (bool, error)) error {
+	return Observe(ctx, client, Named(name), func(objects []T) (bool, error) {
+		var object T
+		if len(objects) > 0 {
+			object = objects[0]
+		}
+		return see(object)
+	})
+}
+
+// AwaitGone waits until no object is selected.
+func AwaitGone[L runtime.Object](ctx context.Context, client ListWatcher[L], selected metav1.ListOptions) error {
+	return Observe(ctx, client, selected, func(objects []metav1.Object) (bool, error) { return len(objects) == 0, nil })
+}
+
+// Background runs work until the returned function is called, which waits for it to end.
+func Background(ctx context.Context, work func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		work(ctx)
+	}()
+	return func() {
+		cancel()
+		<-done
+	}
+}
+
+// List lists objects, through outages of the API server.
+func List[L runtime.Object](ctx context.Context, client ListWatcher[L], selected metav1.ListOptions) (L, error) {
+	return Retry(ctx, func() (L, error) { return client.List(ctx, selected) })
+}

@@ -1,0 +1,133 @@
+package cluster
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"snapbackup/pkg/api"
+)
+
+// State is what a run knows so far. It lives in a ConfigMap that the Job owns, so that a new
+// coordinator can resume, and so that the result outlasts the pod's log.
+type State struct {
+	Record api.Record `json:"record"`
+	// Starts counts the Job's coordinators.
+	Starts int `json:"starts"`
+	// Began is when the first of them locked the repository, by the store's clock.
+	Began time.Time `json:"began,omitzero"`
+	// Snapshots names, by volume, each VolumeSnapshot that is known to have been cut between its hooks.
+	Snapshots        map[string]string `json:"snapshots,omitempty"`
+	PendingManifests string            `json:"pendingManifests,omitempty"`
+	// Committing is set before the commit. From then on a backup of the run's name is this run's.
+	Committing bool `json:"committing,omitempty"`
+}
+
+const stateKey = "state.json.gz"
+
+func stateName(job *batchv1.Job) string { return "snapbackup-run-" + Hash(string(job.UID)) }
+
+// SaveState stores a run's state.
+func (c *Client) SaveState(ctx context.Context, job *batchv1.Job, state *State) error {
+	var packed bytes.Buffer
+	zipper := gzip.NewWriter(&packed)
+	if err := json.NewEncoder(zipper).Encode(state); err != nil {
+		return err
+	}
+	if err := zipper.Close(); err != nil {
+		return err
+	}
+	configMap := &corev1.ConfigMap{
+		ObjectMeta: JobObject(job, RoleState, job.Namespace, stateName(job)),
+		BinaryData: map[string][]byte{stateKey: packed.Bytes()},
+	}
+	configMaps := c.CoreV1().ConfigMaps(job.Namespace)
+	err := Do(ctx, func() error {
+		_, err := configMaps.Update(ctx, configMap, metav1.UpdateOptions{})
+		if apierrors.IsNotFound(err) {
+			_, err = configMaps.Create(ctx, configMap, metav1.CreateOptions{})
+		}
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("cannot save the run's state: %w", err)
+	}
+	return nil
+}
+
+// LoadState returns a run's state, or the one with which it begins.
+func (c *Client) LoadState(ctx context.Context, setup *Setup, job *batchv1.Job) (*State, error) {
+	configMap, err := Retry(ctx, func() (*corev1.ConfigMap, error) {
+		return c.CoreV1().ConfigMaps(job.Namespace).Get(ctx, stateName(job), metav1.GetOptions{})
+	})
+	if apierrors.IsNotFound(err) {
+		return &State{Record: setup.NewRecord(job)}, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("cannot read the run's state: %w", err)
+	}
+	var state State
+	unzipper, err := gzip.NewReader(bytes.NewReader(configMap.BinaryData[stateKey]))
+	if err == nil {
+		err = json.NewDecoder(io.LimitReader(unzipper, api.MaxEventSize)).Decode(&state)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("ConfigMap %s/%s is damaged: %w", job.Namespace, configMap.Name, err)
+	}
+	return &state, nil
+}
+
+// Run is a Job and its record as it stands.
+type Run struct {
+	Job    *batchv1.Job
+	Record api.Record
+}
+
+// RecordOf returns a Job's record. A run whose Job has ended is never left as Running.
+func (c *Client) RecordOf(ctx context.Context, setup *Setup, job *batchv1.Job) (*api.Record, error) {
+	state, err := c.LoadState(ctx, setup, job)
+	if err != nil {
+		return nil, err
+	}
+	if end := JobEnd(job); end != nil && state.Record.Status.Phase == api.Running {
+		Fail(&state.Record, api.Problemf(fmt.Sprintf("see: kubectl logs -n %s job/%s", job.Namespace, job.Name), "the Job ended without a result: %s", end.Message))
+	}
+	return &state.Record, nil
+}
+
+// Fail ends a record, and each of its unfinished volumes, with err.
+func Fail(record *api.Record, err error) {
+	record.Status.Phase, record.Status.Message, record.Status.Hint = api.Failed, err.Error(), api.HintOf(err)
+	for i := range record.Status.Volumes {
+		if volume := &record.Status.Volumes[i]; volume.Phase == api.Running {
+			volume.Phase, volume.Message = api.Failed, err.Error()
+		}
+	}
+}
+
+// Runs returns the runs whose Jobs still exist, newest first.
+func (c *Client) Runs(ctx context.Context, setup *Setup) ([]Run, error) {
+	jobs, err := c.BatchV1().Jobs(setup.Namespace).List(ctx, Selecting(Labels(setup.Namespace, RoleCoordinator)))
+	if err != nil {
+		return nil, fmt.Errorf("cannot list runs: %w", err)
+	}
+	runs := make([]Run, len(jobs.Items))
+	for i := range jobs.Items {
+		record, err := c.RecordOf(ctx, setup, &jobs.Items[i])
+		if err != nil {
+			return nil, err
+		}
+		runs[i] = Run{Job: &jobs.Items[i], Record: *record}
+	}
+	slices.SortFunc(runs, func(a, b Run) int { return b.Job.CreationTimestamp.Compare(a.Job.CreationTimestamp.Time) })
+	return runs, nil
+}

@@ -1,0 +1,210 @@
+// Package handover moves a volume that was filled at home to a claim in another namespace.
+//
+// The intent is written on the PersistentVolume, together with Retain, before anything is
+// deleted. From then on every step can be repeated, by whichever run finds the volume.
+package handover
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"snapbackup/internal/cluster"
+)
+
+// The volume is the user's, so it does not get the labels of the tool's own objects.
+const (
+	// LabelHome and LabelJob find the volumes that are on their way.
+	LabelHome        = "snapbackup/handover-home"
+	LabelJob         = "snapbackup/handover-job-uid"
+	annotationIntent = "snapbackup/handover"
+)
+
+type intent struct {
+	// Claim is the claim to create, and Stage the one that holds the volume at home.
+	Claim *corev1.PersistentVolumeClaim `json:"claim"`
+	Stage metav1.ObjectMeta             `json:"stage"`
+	// Replaces is the only claim that may be deleted to make room.
+	Replaces types.UID                            `json:"replaces,omitempty"`
+	Policy   corev1.PersistentVolumeReclaimPolicy `json:"policy"`
+}
+
+// Move gives the stage's volume to a new claim like wanted, in place of existing if that is not nil.
+func Move(ctx context.Context, client *cluster.Client, job *batchv1.Job, stage, wanted, existing *corev1.PersistentVolumeClaim, waiting func(string)) error {
+	plan := intent{Claim: wanted.DeepCopy(), Stage: metav1.ObjectMeta{Namespace: stage.Namespace, Name: stage.Name, UID: stage.UID}}
+	plan.Claim.Spec.VolumeName, plan.Claim.Spec.StorageClassName = stage.Spec.VolumeName, stage.Spec.StorageClassName
+	if existing != nil {
+		plan.Replaces = existing.UID
+	}
+	// A quota or a webhook that refuses the claim must say so while the old one still exists.
+	if _, err := client.CoreV1().PersistentVolumeClaims(wanted.Namespace).Create(ctx, plan.Claim, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); cluster.IgnoreExists(err) != nil &&
+		(existing == nil || !cluster.OverQuota(err)) {
+		return fmt.Errorf("cannot create claim %s/%s: %w", wanted.Namespace, wanted.Name, err)
+	}
+	err := cluster.Change(ctx, client.CoreV1().PersistentVolumes(), stage.Spec.VolumeName, func(volume *corev1.PersistentVolume) error {
+		if volume.Annotations[annotationIntent] != "" {
+			return nil // The answer to an earlier update was lost.
+		}
+		plan.Policy = volume.Spec.PersistentVolumeReclaimPolicy
+		text, err := json.Marshal(plan)
+		metav1.SetMetaDataAnnotation(&volume.ObjectMeta, annotationIntent, string(text))
+		volume.Labels = labels.Merge(volume.Labels, labels.Set{LabelHome: job.Namespace, LabelJob: string(job.UID)})
+		volume.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("cannot retain volume %s: %w", stage.Spec.VolumeName, err)
+	}
+	handedOver, err := Finish(ctx, client, stage.Spec.VolumeName, true, waiting)
+	if err == nil && !handedOver {
+		err = fmt.Errorf("claim %s/%s was created by someone else, or its namespace deleted, during the restore", wanted.Namespace, wanted.Name)
+	}
+	return err
+}
+
+// Finish completes the handover that a volume records, and reports whether the claim got the volume.
+// If another claim has the name, the volume, which holds only a copy of a backup, is discarded.
+// mayReplace is false for a run that has ended: its user has since had time to write to the old claim.
+func Finish(ctx context.Context, client *cluster.Client, volumeName string, mayReplace bool, waiting func(string)) (bool, error) {
+	volumes := client.CoreV1().PersistentVolumes()
+	volume, err := cluster.Get(ctx, volumes, volumeName)
+	if err != nil {
+		return false, err
+	}
+	var plan intent
+	if err := json.Unmarshal([]byte(volume.Annotations[annotationIntent]), &plan); err != nil || plan.Claim == nil {
+		return false, fmt.Errorf("volume %s has no readable annotation %s", volumeName, annotationIntent)
+	}
+	m := mover{client: client, intent: plan, volume: volumeName, waiting: waiting}
+	if ref := volume.Spec.ClaimRef; ref != nil && ref.UID != "" && ref.UID != plan.Stage.UID {
+		return true, m.settle(ctx, nil) // It has been bound, and may hold the user's writes.
+	}
+	if err := m.leaveHome(ctx); err != nil {
+		return false, err
+	}
+	free, err := m.makeRoom(ctx, mayReplace)
+	if err != nil {
+		return false, err
+	}
+	if !free {
+		return false, m.settle(ctx, m.discard)
+	}
+	if err := m.bind(ctx); err != nil {
+		return false, err
+	}
+	return true, m.settle(ctx, nil)
+}
+
+type mover struct {
+	intent
+	client  *cluster.Client
+	volume  string
+	waiting func(string)
+}
+
+func (m mover) leaveHome(ctx context.Context) error {
+	m.waiting("waiting for volume " + m.volume + " to detach")
+	err := cluster.Observe(ctx, m.client.StorageV1().VolumeAttachments(), metav1.ListOptions{}, func(attachments []*storagev1.VolumeAttachment) (bool, error) {
+		return !slices.ContainsFunc(attachments, func(attachment *storagev1.VolumeAttachment) bool {
+			name := attachment.Spec.Source.PersistentVolumeName
+			return name != nil && *name == m.volume
+		}), nil
+	})
+	if err != nil {
+		return err
+	}
+	return m.remove(ctx, &m.Stage)
+}
+
+func (m mover) remove(ctx context.Context, claim metav1.Object) error {
+	claims := m.client.CoreV1().PersistentVolumeClaims(claim.GetNamespace())
+	m.waiting(fmt.Sprintf("waiting for claim %s/%s to be deleted; a pod that names it holds that up", claim.GetNamespace(), claim.GetName()))
+	if err := cluster.Delete(ctx, claims, claim); err != nil {
+		return err
+	}
+	return cluster.AwaitDeleted(ctx, claims, claim)
+}
+
+// makeRoom reports whether the claim's name is free for the volume.
+func (m mover) makeRoom(ctx context.Context, mayReplace bool) (bool, error) {
+	namespace, err := cluster.Get(ctx, m.client.CoreV1().Namespaces(), m.Claim.Namespace)
+	if err != nil || namespace.DeletionTimestamp != nil {
+		return false, cluster.IgnoreNotFound(err)
+	}
+	existing, err := cluster.Get(ctx, m.client.CoreV1().PersistentVolumeClaims(m.Claim.Namespace), m.Claim.Name)
+	switch {
+	case apierrors.IsNotFound(err) || err == nil && existing.Spec.VolumeName == m.volume:
+		return true, nil
+	case err != nil:
+		return false, err
+	case existing.UID != m.Replaces || !mayReplace && existing.DeletionTimestamp == nil:
+		return false, nil
+	}
+	return true, m.remove(ctx, existing)
+}
+
+func (m mover) bind(ctx context.Context) error {
+	m.waiting("binding volume " + m.volume)
+	err := cluster.Change(ctx, m.client.CoreV1().PersistentVolumes(), m.volume, func(volume *corev1.PersistentVolume) error {
+		if ref := volume.Spec.ClaimRef; ref == nil || ref.UID == m.Stage.UID {
+			// Reserved by name, the volume is never open to other claims.
+			volume.Spec.ClaimRef = &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: m.Claim.Namespace, Name: m.Claim.Name}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	claims := m.client.CoreV1().PersistentVolumeClaims(m.Claim.Namespace)
+	for {
+		// A quota notices only after a moment that the replaced claim is gone.
+		if _, err = cluster.Create(ctx, claims, m.Claim); !cluster.OverQuota(err) {
+			break
+		}
+		m.waiting(err.Error())
+		if err := cluster.Pause(ctx, time.Second); err != nil {
+			return err
+		}
+	}
+	if cluster.IgnoreExists(err) != nil {
+		return fmt.Errorf("the data is in volume %s, but its claim cannot be created: %w", m.volume, err)
+	}
+	return cluster.ObserveOne(ctx, claims, m.Claim.Name, func(claim *corev1.PersistentVolumeClaim) (bool, error) {
+		if claim == nil || claim.Spec.VolumeName != m.volume {
+			return false, fmt.Errorf("claim %s/%s was replaced before it was bound to volume %s", m.Claim.Namespace, m.Claim.Name, m.volume)
+		}
+		return claim.Status.Phase == corev1.ClaimBound, nil
+	})
+}
+
+// discard releases the volume from the stage, which is gone, for deletion.
+func (m mover) discard(volume *corev1.PersistentVolume) {
+	if ref := volume.Spec.ClaimRef; ref == nil || ref.UID == "" || ref.UID == m.Stage.UID {
+		volume.Spec.ClaimRef = &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: m.Stage.Namespace, Name: m.Stage.Name, UID: m.Stage.UID}
+		volume.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
+	}
+}
+
+// settle puts the reclaim policy back and removes the intent, in one write.
+func (m mover) settle(ctx context.Context, also func(*corev1.PersistentVolume)) error {
+	return cluster.Change(ctx, m.client.CoreV1().PersistentVolumes(), m.volume, func(volume *corev1.PersistentVolume) error {
+		volume.Spec.PersistentVolumeReclaimPolicy = m.Policy
+		delete(volume.Annotations, annotationIntent)
+		delete(volume.Labels, LabelHome)
+		delete(volume.Labels, LabelJob)
+		if also != nil {
+			also(volume)
+		}
+		return nil
+	})
+}

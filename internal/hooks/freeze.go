@@ -1,0 +1,172 @@
+package hooks
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"snapbackup/internal/cluster"
+	"snapbackup/pkg/api"
+)
+
+// A pod carries these labels from before its pre-hook until after its post-hook. They are on the
+// pod because nothing else is sure to outlive the Job. They also keep two runs from freezing it at once.
+const (
+	LabelOwedBy   = "snapbackup/post-hook-owed-by"
+	LabelOwedHome = "snapbackup/post-hook-owed-home"
+)
+
+// reachPatience is how long a post-hook that cannot be reached is tried again.
+const reachPatience = 2 * time.Minute
+
+// Freezer runs hooks for one Job.
+type Freezer struct {
+	Client *cluster.Client
+	Job    *batchv1.Job
+	// Waiting is told what is being waited for, and Warn of an optional hook that failed.
+	Waiting, Warn func(string)
+}
+
+// Between runs the pods' pre-hooks, then work under the freeze deadline, then their post-hooks.
+// The post-hooks run whatever happened before, also when ctx has ended. If it fails, what work
+// captured is not to be trusted.
+func (f Freezer) Between(ctx context.Context, pods []*Pod, work func(context.Context)) (err error) {
+	var frozen []*Pod
+	defer func() {
+		for _, pod := range slices.Backward(frozen) {
+			f.Waiting("running the post-hook of pod " + pod.Name)
+			err = errors.Join(err, f.excuse(pod.Post, Thaw(context.WithoutCancel(ctx), f.Client, pod)))
+		}
+	}()
+	for _, pod := range pods {
+		if err := f.mark(ctx, pod); err != nil {
+			return err
+		}
+		frozen = append(frozen, pod)
+		if pod.Pre != nil {
+			f.Waiting("running the pre-hook of pod " + pod.Name)
+			// Hanging up does not stop the command, which could then freeze the pod after its post-hook.
+			if err := f.excuse(pod.Pre, pod.Pre.run(context.WithoutCancel(ctx), f.Client, pod.Pod)); err != nil {
+				return err
+			}
+		}
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, pod.FreezeTimeout, api.Problemf("raise the pod's annotation snapbackup/freeze-timeout",
+			"pod %s may stay frozen for only %s", pod.Name, pod.FreezeTimeout))
+		defer cancel()
+	}
+	work(ctx)
+	return f.stillFrozen(context.WithoutCancel(ctx), frozen)
+}
+
+func (f Freezer) excuse(hook *Hook, err error) error {
+	if err != nil && hook != nil && hook.optional {
+		f.Warn(err.Error())
+		return nil
+	}
+	return err
+}
+
+// stillFrozen fails if someone else ran a post-hook, or a pod was replaced, during the work.
+func (f Freezer) stillFrozen(ctx context.Context, pods []*Pod) error {
+	for _, pod := range pods {
+		now, err := cluster.Retry(ctx, func() (*corev1.Pod, error) {
+			return f.Client.CoreV1().Pods(pod.Namespace).Get(ctx, pod.Name, metav1.GetOptions{})
+		})
+		if err != nil {
+			return fmt.Errorf("pod %s after its pre-hook: %w", pod.Name, err)
+		}
+		if now.Labels[LabelOwedBy] != string(f.Job.UID) {
+			return fmt.Errorf("pod %s was thawed or replaced before its snapshots were cut", pod.Name)
+		}
+	}
+	return nil
+}
+
+// mark records that the pod is owed its post-hook, once no other run holds it.
+func (f Freezer) mark(ctx context.Context, pod *Pod) error {
+	pods := f.Client.CoreV1().Pods(pod.Namespace)
+	patience, cancel := context.WithTimeout(ctx, pod.longestFreeze())
+	defer cancel()
+	err := cluster.ObserveOne(patience, pods, pod.Name, func(now *corev1.Pod) (bool, error) {
+		if now == nil || now.UID != pod.UID {
+			return false, fmt.Errorf("pod %s was deleted before its pre-hook", pod.Name)
+		}
+		if holder := now.Labels[LabelOwedBy]; holder != "" && holder != string(f.Job.UID) {
+			f.Waiting("waiting for another backup to run the post-hook of pod " + pod.Name)
+			return false, nil
+		}
+		err := label(context.WithoutCancel(ctx), f.Client, now, now.ResourceVersion, new(string(f.Job.UID)), &f.Job.Namespace)
+		if apierrors.IsConflict(err) {
+			return false, nil
+		}
+		return true, err
+	})
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+		// The holder is past all of its deadlines, so it is dead.
+		if err := Thaw(ctx, f.Client, pod); err != nil {
+			f.Warn(err.Error())
+		}
+		return f.mark(ctx, pod)
+	}
+	return err
+}
+
+func (p *Pod) longestFreeze() time.Duration {
+	longest := p.FreezeTimeout + time.Minute
+	for _, hook := range []*Hook{p.Pre, p.Post} {
+		if hook != nil {
+			longest += hook.timeout
+		}
+	}
+	return longest
+}
+
+// Thaw runs a pod's post-hook. One that could not be reached stays owed, for the next sweep.
+func Thaw(ctx context.Context, client *cluster.Client, pod *Pod) error {
+	var failure error
+	for began := time.Now(); pod.Post != nil; {
+		if failure = pod.Post.run(ctx, client, pod.Pod); !errors.Is(failure, errNotReached) {
+			break
+		}
+		now, err := client.CoreV1().Pods(pod.Namespace).Get(ctx, pod.Name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) || err == nil && (now.UID != pod.UID || cluster.PodEnded(now)) {
+			break
+		}
+		if time.Since(began) > reachPatience || apierrors.IsForbidden(failure) || cluster.Pause(ctx, time.Second) != nil {
+			return failure
+		}
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return errors.Join(failure, cluster.IgnoreNotFound(label(ctx, client, pod.Pod, "", nil, nil)))
+}
+
+// label sets the two labels, or with nil removes them. A resourceVersion makes that conditional.
+func label(ctx context.Context, client *cluster.Client, pod *corev1.Pod, resourceVersion string, job, home *string) error {
+	var patch struct {
+		Metadata struct {
+			ResourceVersion string             `json:"resourceVersion,omitempty"`
+			Labels          map[string]*string `json:"labels"`
+		} `json:"metadata"`
+	}
+	patch.Metadata.ResourceVersion, patch.Metadata.Labels = resourceVersion, map[string]*string{LabelOwedBy: job, LabelOwedHome: home}
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return err
+	}
+	return cluster.Do(ctx, func() error {
+		_, err := client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, body, metav1.PatchOptions{})
+		return err
+	})
+}

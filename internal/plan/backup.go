@@ -1,0 +1,206 @@
+package plan
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"snapbackup/internal/cluster"
+	"snapbackup/internal/hooks"
+	"snapbackup/pkg/api"
+)
+
+// Backup is what a backup would do.
+type Backup struct {
+	Namespaces []string
+	Sources    []*Source
+	// Missing holds a problem for each namespace or claim that was named and does not exist.
+	Missing []error
+	Storage api.Storage
+}
+
+// Source is one claim to back up.
+type Source struct {
+	// Volume is the claim's entry in the record: Running if there is something to copy.
+	Volume api.Volume
+	// Problem is why the claim cannot be copied.
+	Problem error
+	Hooks   []*hooks.Pod
+
+	// SnapshotClass is nil where the classes cannot be read, and the cluster's default must do.
+	SnapshotClass *string
+	CloneClass    string
+	// CloneNode is set where the clone's class does not wait for the mover to be scheduled.
+	CloneNode string
+
+	claim  *corev1.PersistentVolumeClaim
+	users  []*corev1.Pod
+	volume *api.PersistentVolume
+}
+
+// NewBackup plans a backup. known stands in for the cluster-scoped objects that the caller may not read.
+func NewBackup(ctx context.Context, client *cluster.Client, setup *cluster.Setup, spec api.Spec, known api.Storage) (*Backup, error) {
+	namespaces, missingNamespaces, err := chooseNamespaces(ctx, client, setup, spec)
+	if err != nil {
+		return nil, err
+	}
+	claims, missingClaims, err := chooseClaims(ctx, client, namespaces, spec)
+	if err != nil {
+		return nil, err
+	}
+	backup := &Backup{Namespaces: namespaces, Missing: append(missingNamespaces, missingClaims...)}
+	if backup.Storage, err = readStorage(ctx, client, known, claims); err != nil {
+		return nil, err
+	}
+	users, err := usersOf(ctx, client, claims)
+	if err != nil {
+		return nil, err
+	}
+	chooser := classChooser{setup: setup, spec: spec, storage: backup.Storage, dated: spec.Schedule != "" && known.Classes != nil}
+	if len(claims) > 0 {
+		if chooser.noSnapshots, err = snapshotsUnavailable(ctx, client, claims[0].Namespace); err != nil {
+			return nil, err
+		}
+	}
+	for i := range claims {
+		backup.Sources = append(backup.Sources, newSource(&claims[i], users[keyOf(&claims[i])], chooser))
+	}
+	backup.nameGroups()
+	return backup, nil
+}
+
+func snapshotsUnavailable(ctx context.Context, client *cluster.Client, namespace string) (bool, error) {
+	_, err := client.Snapshots.VolumeSnapshots(namespace).List(ctx, metav1.ListOptions{Limit: 1})
+	if err == nil || apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+		return apierrors.IsNotFound(err), nil
+	}
+	return false, fmt.Errorf("cannot list VolumeSnapshots: %w", err)
+}
+
+func newSource(claim *corev1.PersistentVolumeClaim, users []*corev1.Pod, chooser classChooser) *Source {
+	source := &Source{claim: claim, users: users, Volume: api.Volume{
+		Namespace: claim.Namespace, Name: claim.Name, Phase: api.Running, Claim: describeClaim(claim, users),
+	}}
+	if volume, ok := find(chooser.storage.Volumes, func(volume api.PersistentVolume) bool { return volume.Name == claim.Spec.VolumeName }); ok {
+		source.volume = &volume
+	}
+	switch {
+	case claim.Spec.VolumeName == "":
+		source.Volume.Phase, source.Volume.Message = api.Skipped, "the claim is not bound, so it holds no data"
+		return source
+	case claim.Status.Phase != corev1.ClaimBound:
+		source.Problem = api.Problemf(leaveOut, "claim %s is %s, and names volume %s", keyOf(claim), claim.Status.Phase, claim.Spec.VolumeName)
+	case claim.DeletionTimestamp != nil:
+		source.Problem = api.Problemf(leaveOut, "claim %s is being deleted", keyOf(claim))
+	case claim.Annotations[AnnotationRestoring] != "":
+		source.Problem = api.Problemf("run that restore again, or if the data is good remove the annotation "+AnnotationRestoring,
+			"claim %s holds a restore that has not finished", keyOf(claim))
+	default:
+		source.Problem = cmp.Or(chooser.choose(source), source.parseHooks(chooser.setup))
+	}
+	if source.Problem != nil {
+		source.Volume.Phase, source.Volume.Message = api.Failed, source.Problem.Error()
+	}
+	return source
+}
+
+const leaveOut = "leave it out with the label " + api.LabelExclude + "=true"
+
+func (s *Source) parseHooks(setup *cluster.Setup) error {
+	for _, user := range s.users {
+		if user.Status.Phase != corev1.PodRunning {
+			continue
+		}
+		pod, err := hooks.Parse(user)
+		if err != nil {
+			return err
+		}
+		if pod == nil {
+			continue
+		}
+		if setup.ClusterWide && !setup.AllowHooks {
+			return api.Problemf("run init --cluster-wide again with --allow-hooks", "pod %s/%s has hooks, and the set-up may not run them", pod.Namespace, pod.Name)
+		}
+		s.Hooks = append(s.Hooks, pod)
+	}
+	return nil
+}
+
+// nameGroups gives claims that pods tie together, also through other claims, the name of the first.
+func (b *Backup) nameGroups() {
+	mountedBy := map[*corev1.Pod][]*Source{}
+	for _, source := range b.Sources {
+		for _, pod := range source.users {
+			mountedBy[pod] = append(mountedBy[pod], source)
+		}
+	}
+	var spread func(source *Source, group string)
+	spread = func(source *Source, group string) {
+		if source.Volume.Claim.Group != "" {
+			return
+		}
+		source.Volume.Claim.Group = group
+		for _, pod := range source.users {
+			for _, other := range mountedBy[pod] {
+				spread(other, group)
+			}
+		}
+	}
+	for _, source := range b.Sources {
+		spread(source, source.Volume.Name)
+	}
+}
+
+// Groups splits items by the group of their claims, and keeps their order.
+func Groups[T any](items []T, volumeOf func(T) api.Volume) [][]T {
+	var groups [][]T
+	index := map[string]int{}
+	for _, item := range items {
+		volume := volumeOf(item)
+		key := volume.Namespace + "/" + cmp.Or(volume.Claim.Group, volume.Name)
+		if _, ok := index[key]; !ok {
+			index[key], groups = len(groups), append(groups, nil)
+		}
+		groups[index[key]] = append(groups[index[key]], item)
+	}
+	return groups
+}
+
+// HooksOf returns each pod with hooks once, in an order that all runs share, so that none waits on another in a circle.
+func HooksOf(sources []*Source) []*hooks.Pod {
+	var pods []*hooks.Pod
+	for _, source := range sources {
+		pods = append(pods, source.Hooks...)
+	}
+	slices.SortFunc(pods, func(a, b *hooks.Pod) int { return strings.Compare(a.Name, b.Name) })
+	return slices.CompactFunc(pods, func(a, b *hooks.Pod) bool { return a.Name == b.Name })
+}
+
+// NothingChosen fails if the backup would hold nothing at all.
+func (b *Backup) NothingChosen(spec api.Spec) error {
+	if len(b.Sources) > 0 || spec.IncludeManifests && len(b.Namespaces) > 0 {
+		return nil
+	}
+	if len(b.Missing) > 0 {
+		return joinDistinct(b.Missing)
+	}
+	return api.Problemf("check -n and -l, or back up only the objects with --include-manifests", "nothing to back up: no claims chosen in %s", describeNamespaces(b.Namespaces))
+}
+
+// Problems returns all that would keep the backup from being Completed.
+func (b *Backup) Problems(spec api.Spec) error {
+	problems := slices.Clone(b.Missing)
+	if len(problems) == 0 {
+		problems = append(problems, b.NothingChosen(spec))
+	}
+	for _, source := range b.Sources {
+		problems = append(problems, source.Problem)
+	}
+	return joinDistinct(problems)
+}

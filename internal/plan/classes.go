@@ -1,0 +1,161 @@
+package plan
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"snapbackup/internal/cluster"
+	"snapbackup/pkg/api"
+)
+
+// errNoSnapshots marks storage that cannot be snapshotted at all, which is what --allow-live is for.
+var errNoSnapshots = errors.New("cannot snapshot")
+
+const orLive = "copy the volume while in use with --allow-live"
+
+// classChooser decides how a claim is read: through which snapshot and clone classes, or live.
+type classChooser struct {
+	setup       *cluster.Setup
+	spec        api.Spec
+	storage     api.Storage
+	noSnapshots bool
+	// dated is set if storage is from when a schedule was created, and so may lack newer classes.
+	dated bool
+}
+
+func (c classChooser) choose(source *Source) error {
+	if err := c.checkNamedClasses(); err != nil {
+		return err
+	}
+	err := c.chooseSnapshotClass(source)
+	if errors.Is(err, errNoSnapshots) && c.spec.AllowLive {
+		return source.GoLive(c.setup)
+	}
+	return cmp.Or(err, c.chooseCloneClass(source))
+}
+
+// GoLive makes the mover read the claim itself, if that is possible.
+func (s *Source) GoLive(setup *cluster.Setup) error {
+	if s.claim.Namespace != setup.Namespace {
+		return api.Problemf("run init in namespace "+s.claim.Namespace+" and back it up there, or "+leaveOut,
+			"cannot copy %s live: a cluster-wide set-up keeps its movers, which hold the password, out of other namespaces", keyOf(s.claim))
+	}
+	if s.runningOn() != "" && slices.Contains(s.claim.Spec.AccessModes, corev1.ReadWriteOncePod) {
+		return api.Problemf("stop the pod for the backup, or "+leaveOut, "cannot copy %s live: it is ReadWriteOncePod and in use", keyOf(s.claim))
+	}
+	s.Volume.Live = true
+	return nil
+}
+
+func (c classChooser) checkNamedClasses() error {
+	if c.storage.SnapshotClasses == nil {
+		if len(c.spec.SnapshotClasses) > 1 {
+			return api.Problemf("back up each driver's claims in a run of their own", "cannot tell which --snapshot-class is for which driver without the right to list VolumeSnapshotClasses")
+		}
+		return nil
+	}
+	for _, name := range c.spec.SnapshotClasses {
+		if !slices.ContainsFunc(c.storage.SnapshotClasses, func(class api.SnapshotClass) bool { return class.Name == name }) {
+			return api.Problemf("see kubectl get volumesnapshotclasses", "VolumeSnapshotClass %s does not exist", name)
+		}
+	}
+	return nil
+}
+
+// driver returns the claim's CSI driver, or "" if that cannot be known.
+func (s *Source) driver() string {
+	if s.volume != nil {
+		return s.volume.Driver
+	}
+	return cmp.Or(s.claim.Annotations["volume.kubernetes.io/storage-provisioner"], s.claim.Annotations["volume.beta.kubernetes.io/storage-provisioner"])
+}
+
+func (c classChooser) chooseSnapshotClass(source *Source) error {
+	cannot := func(hint, format string, args ...any) error {
+		return api.Problemf(hint, "%w %s: %s", errNoSnapshots, keyOf(source.claim), fmt.Sprintf(format, args...))
+	}
+	driver := source.driver()
+	switch {
+	case source.volume != nil && driver == "":
+		return cannot(orLive, "its volume is not CSI")
+	case c.noSnapshots:
+		return cannot("install the CSI snapshot CRDs and controller, or "+orLive, "the cluster has no VolumeSnapshot API")
+	case c.storage.SnapshotClasses == nil || driver == "":
+		if len(c.spec.SnapshotClasses) > 0 {
+			source.SnapshotClass = &c.spec.SnapshotClasses[0]
+		}
+		return nil
+	}
+	classes := slices.DeleteFunc(slices.Clone(c.storage.SnapshotClasses), func(class api.SnapshotClass) bool { return class.Driver != driver })
+	classes, named := prefer(classes, func(class api.SnapshotClass) bool { return slices.Contains(c.spec.SnapshotClasses, class.Name) })
+	kind := "VolumeSnapshotClasses and no default"
+	if named {
+		kind = "classes in --snapshot-class"
+	} else if classes, named = prefer(classes, func(class api.SnapshotClass) bool { return class.Default }); named {
+		kind = "default VolumeSnapshotClasses"
+	}
+	switch {
+	case len(classes) == 0 && c.dated:
+		return nil
+	case len(classes) == 0:
+		return cannot("create one, or "+orLive, "no VolumeSnapshotClass for driver %s", driver)
+	case len(classes) > 1:
+		var names []string
+		for _, class := range classes {
+			names = append(names, class.Name)
+		}
+		return api.Problemf("choose one with --snapshot-class", "driver %s has %d %s: %s", driver, len(classes), kind, strings.Join(names, ", "))
+	case classes[0].Retain && !c.setup.ClusterWide:
+		return api.Problemf("choose a class with deletionPolicy Delete with --snapshot-class",
+			"VolumeSnapshotClass %s has deletionPolicy Retain, so every backup would leave a snapshot behind", classes[0].Name)
+	}
+	source.SnapshotClass = &classes[0].Name
+	return nil
+}
+
+// prefer returns the matching items if there are any, and otherwise all.
+func prefer[T any](items []T, matches func(T) bool) (preferred []T, matched bool) {
+	if !slices.ContainsFunc(items, matches) {
+		return items, false
+	}
+	return slices.DeleteFunc(items, func(item T) bool { return !matches(item) }), true
+}
+
+func (c classChooser) chooseCloneClass(source *Source) error {
+	const chooseAnother = "choose another class of the same driver with --clone-storage-class"
+	key, driver := keyOf(source.claim), source.driver()
+	own := *cmp.Or(source.Volume.Claim.StorageClass, new(""))
+	source.CloneClass = cmp.Or(c.spec.CloneStorageClass, own)
+	class, exists := storageClass(c.storage, source.CloneClass)
+	if ownClass, _ := storageClass(c.storage, own); driver != "" && class.Driver != "" && class.Driver != driver && ownClass.Driver == driver {
+		// The flag names one class, and this claim is of another driver.
+		source.CloneClass, class = own, ownClass
+	}
+	switch {
+	case source.CloneClass == "":
+		return api.Problemf("choose one with --clone-storage-class", "cannot clone %s: it has no storage class", key)
+	case !exists && !c.dated:
+		return api.Problemf(chooseAnother, "cannot clone %s: StorageClass %s does not exist", key, source.CloneClass)
+	case driver != "" && class.Driver != "" && class.Driver != driver:
+		return api.Problemf(chooseAnother, "cannot clone %s: its driver is %s, and that of StorageClass %s is %s", key, driver, class.Name, class.Driver)
+	case class.Retain && !c.setup.ClusterWide:
+		return api.Problemf("choose a class with reclaimPolicy Delete with --clone-storage-class",
+			"StorageClass %s has reclaimPolicy Retain, so every backup would leave a disk behind", class.Name)
+	case class.NamespacedSecrets && source.claim.Namespace != c.setup.Namespace:
+		return namespacedSecretsProblem(class, source.claim.Namespace)
+	}
+	if class.Immediate {
+		source.CloneNode = source.node()
+	}
+	return nil
+}
+
+func namespacedSecretsProblem(class api.StorageClass, namespace string) error {
+	return api.Problemf("run init in namespace "+namespace+" and work there",
+		"StorageClass %s finds its Secrets by the claim's name or namespace, and a cluster-wide set-up makes claims only at home", class.Name)
+}

@@ -1,0 +1,60 @@
+package plan
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"snapbackup/internal/cluster"
+	"snapbackup/pkg/api"
+)
+
+// UsedBy fails if a pod, other than a mover of the given Job, stands in the way of restoring the target.
+func (t *Target) UsedBy(setup *cluster.Setup, jobUID string, pods []*corev1.Pod) error {
+	// Even a pod that has ended keeps a claim from being deleted, and so from being replaced.
+	replaced := t.Existing != nil && t.Rebinds(setup)
+	for _, pod := range pods {
+		if (jobUID == "" || pod.Labels[cluster.LabelJob] != jobUID) && (replaced || !cluster.PodEnded(pod)) &&
+			slices.Contains(claimsOf(pod.Name, pod.Spec), t.Volume.Name) {
+			return api.Problemf("stop the pod and run the restore again", "pod %s uses claim %s", pod.Name, t.Volume.Key())
+		}
+	}
+	return nil
+}
+
+// CheckUnused gives a Problem to each target that a pod or a scaled-up workload names.
+func (r *Restore) CheckUnused(ctx context.Context, client *cluster.Client, setup *cluster.Setup) error {
+	var wanted []corev1.PersistentVolumeClaim
+	for _, target := range r.Targets {
+		if target.Wanted != nil {
+			wanted = append(wanted, *target.Wanted)
+		}
+	}
+	for _, namespace := range r.Namespaces {
+		list, err := client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return fmt.Errorf("cannot list pods: %w", err)
+		}
+		pods := make([]*corev1.Pod, len(list.Items))
+		for i := range pods {
+			pods[i] = &list.Items[i]
+		}
+		workloads, err := workloadsOf(ctx, client, namespace, wanted)
+		if err != nil {
+			return err
+		}
+		for _, target := range r.Targets {
+			if target.Volume.Namespace != namespace || target.Volume.Phase != api.Running || target.Empty || target.Problem != nil {
+				continue
+			}
+			target.Problem = target.UsedBy(setup, "", pods)
+			if user, ok := find(workloads, func(w workload) bool { return w.wanted && slices.Contains(claimsOf("", w.pod), target.Volume.Name) }); ok {
+				target.Problem = api.Problemf(fmt.Sprintf("stop it first: kubectl scale %s -n %s --replicas 0", user.name, namespace), "%s uses claim %s", user.name, target.Volume.Key())
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,129 @@
+// Package plan works out what a backup or a restore would do. The plugin uses it to refuse a run
+// before there is a Job, and the Job to do the run, so the two cannot disagree.
+package plan
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"snapbackup/internal/cluster"
+	"snapbackup/pkg/api"
+)
+
+// AnnotationSelectedNode tells a provisioner which node must be able to reach a claim's volume.
+const AnnotationSelectedNode = "volume.kubernetes.io/selected-node"
+
+// readStorage reads the classes and the claims' volumes. Where that is forbidden, what is known stands.
+func readStorage(ctx context.Context, client *cluster.Client, known api.Storage, claims []corev1.PersistentVolumeClaim) (api.Storage, error) {
+	classes, err := client.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{})
+	if err == nil {
+		known.Classes = []api.StorageClass{}
+		for _, class := range classes.Items {
+			known.Classes = append(known.Classes, describeClass(class))
+		}
+	} else if !apierrors.IsForbidden(err) {
+		return known, fmt.Errorf("cannot list StorageClasses: %w", err)
+	}
+	snapshotClasses, err := client.Snapshots.VolumeSnapshotClasses().List(ctx, metav1.ListOptions{})
+	if err == nil {
+		known.SnapshotClasses = []api.SnapshotClass{}
+		for _, class := range snapshotClasses.Items {
+			known.SnapshotClasses = append(known.SnapshotClasses, api.SnapshotClass{
+				Name: class.Name, Driver: class.Driver, Retain: class.DeletionPolicy == snapshotv1.VolumeSnapshotContentRetain,
+				Default: class.Annotations["snapshot.storage.kubernetes.io/is-default-class"] == "true",
+			})
+		}
+	} else if !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err) {
+		return known, fmt.Errorf("cannot list VolumeSnapshotClasses: %w", err)
+	}
+	if len(claims) == 0 {
+		return known, nil
+	}
+	volumes, err := readVolumes(ctx, client, claims)
+	if err == nil {
+		known.Volumes = volumes
+	} else if !apierrors.IsForbidden(err) {
+		return known, fmt.Errorf("cannot list PersistentVolumes: %w", err)
+	}
+	return known, nil
+}
+
+func describeClass(class storagev1.StorageClass) api.StorageClass {
+	described := api.StorageClass{
+		Name: class.Name, Driver: class.Provisioner,
+		Default:   class.Annotations["storageclass.kubernetes.io/is-default-class"] == "true",
+		Retain:    class.ReclaimPolicy != nil && *class.ReclaimPolicy == corev1.PersistentVolumeReclaimRetain,
+		Immediate: class.VolumeBindingMode == nil || *class.VolumeBindingMode == storagev1.VolumeBindingImmediate,
+	}
+	for key, value := range class.Parameters {
+		if strings.Contains(key, "secret") && strings.Contains(value, "${pvc.") {
+			described.NamespacedSecrets = true
+		}
+	}
+	return described
+}
+
+func readVolumes(ctx context.Context, client *cluster.Client, claims []corev1.PersistentVolumeClaim) ([]api.PersistentVolume, error) {
+	all, err := client.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	nodes, err := client.CoreV1().Nodes().List(ctx, metav1.ListOptions{ResourceVersion: "0"})
+	if apierrors.IsForbidden(err) {
+		nodes = &corev1.NodeList{}
+	} else if err != nil {
+		return nil, err
+	}
+	wanted := map[string]bool{}
+	for _, claim := range claims {
+		wanted[claim.Spec.VolumeName] = true
+	}
+	volumes := []api.PersistentVolume{}
+	for _, volume := range all.Items {
+		if !wanted[volume.Name] {
+			continue
+		}
+		described := api.PersistentVolume{Name: volume.Name}
+		if volume.Spec.CSI != nil {
+			described.Driver = volume.Spec.CSI.Driver
+		}
+		if affinity := volume.Spec.NodeAffinity; affinity != nil && affinity.Required != nil {
+			described.NodeAffinity, described.Node = affinity.Required, nodeMatching(affinity.Required, nodes.Items)
+		}
+		volumes = append(volumes, described)
+	}
+	return volumes, nil
+}
+
+func nodeMatching(affinity *corev1.NodeSelector, nodes []corev1.Node) string {
+	selector := nodeaffinity.NewLazyErrorNodeSelector(affinity)
+	for i, node := range nodes {
+		if matches, _ := selector.Match(&nodes[i]); matches && !node.Spec.Unschedulable {
+			return node.Name
+		}
+	}
+	return ""
+}
+
+func find[T any](list []T, matches func(T) bool) (T, bool) {
+	if i := slices.IndexFunc(list, matches); i >= 0 {
+		return list[i], true
+	}
+	var none T
+	return none, false
+}
+
+// storageClass returns a class. One that could not be read is assumed to be harmless.
+func storageClass(storage api.Storage, name string) (class api.StorageClass, exists bool) {
+	class, found := find(storage.Classes, func(class api.StorageClass) bool { return class.Name == name })
+	return class, found || storage.Classes == nil
+}

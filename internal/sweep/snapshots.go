@@ -1,0 +1,73 @@
+package sweep
+
+import (
+	"context"
+	"errors"
+
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"snapbackup/internal/cluster"
+)
+
+// annotationBeingDeleted lets the snapshotter take its finalizer off a content.
+const annotationBeingDeleted = "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted"
+
+func (s *sweep) snapshots(ctx context.Context) error {
+	return s.deleteSelected(ctx, s.inRole(cluster.RoleSnapshot), func(object metav1.Object) bool { return s.hasEnded(ctx, object.GetLabels()[cluster.LabelJob]) })
+}
+
+// DeleteSnapshot deletes the VolumeSnapshot of that name, and its twin, which shares the name.
+func (s Sweeper) DeleteSnapshot(ctx context.Context, name string) error {
+	return s.deleteSelected(ctx, metav1.ListOptions{
+		FieldSelector: cluster.Named(name).FieldSelector, LabelSelector: cluster.Labels(s.Setup.Namespace, cluster.RoleSnapshot).String(),
+	}, func(metav1.Object) bool { return true })
+}
+
+func (s Sweeper) deleteSelected(ctx context.Context, selected metav1.ListOptions, chosen func(metav1.Object) bool) error {
+	snapshots, err := cluster.List(ctx, s.Client.Snapshots.VolumeSnapshots(s.Setup.Scope()), selected)
+	if err != nil {
+		return absent(err)
+	}
+	var failures []error
+	for i := range snapshots.Items {
+		if snapshot := &snapshots.Items[i]; snapshot.DeletionTimestamp == nil && chosen(snapshot) {
+			err := s.DeleteWithSnapshot(ctx, snapshot)
+			if err == nil {
+				err = cluster.Delete(ctx, s.Client.Snapshots.VolumeSnapshots(snapshot.Namespace), snapshot)
+			}
+			failures = append(failures, err)
+		}
+	}
+	if !s.Setup.ClusterWide {
+		return errors.Join(failures...)
+	}
+	contents := s.Client.Snapshots.VolumeSnapshotContents()
+	twins, err := cluster.List(ctx, contents, selected)
+	if err != nil {
+		return errors.Join(append(failures, err)...)
+	}
+	for i := range twins.Items {
+		if twin := &twins.Items[i]; chosen(twin) {
+			failures = append(failures, cluster.IgnoreNotFound(cluster.Change(ctx, contents, twin.Name, func(twin *snapshotv1.VolumeSnapshotContent) error {
+				metav1.SetMetaDataAnnotation(&twin.ObjectMeta, annotationBeingDeleted, "yes")
+				return nil
+			})), cluster.Delete(ctx, contents, twin))
+		}
+	}
+	return errors.Join(failures...)
+}
+
+// DeleteWithSnapshot makes the driver's snapshot go when ours does, even in a class with deletionPolicy
+// Retain. It never touches a twin: that must stay Retain, or it would destroy the snapshot that it shares.
+func (s Sweeper) DeleteWithSnapshot(ctx context.Context, snapshot *snapshotv1.VolumeSnapshot) error {
+	if !s.Setup.ClusterWide || snapshot.Spec.Source.PersistentVolumeClaimName == nil {
+		return nil
+	}
+	// The controller names a content so, and does that before the snapshot's status says it.
+	name := "snapcontent-" + string(snapshot.UID)
+	return cluster.IgnoreNotFound(cluster.Change(ctx, s.Client.Snapshots.VolumeSnapshotContents(), name, func(content *snapshotv1.VolumeSnapshotContent) error {
+		content.Spec.DeletionPolicy = snapshotv1.VolumeSnapshotContentDelete
+		return nil
+	}))
+}

@@ -1,0 +1,237 @@
+// Package sweep finishes or removes what runs leave behind. Owner references do part of that, but
+// they cannot cross namespaces, run a post-hook, or act while a finished Job is kept.
+package sweep
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"snapbackup/internal/cluster"
+	"snapbackup/internal/handover"
+	"snapbackup/internal/hooks"
+	"snapbackup/internal/plan"
+)
+
+// patience bounds each wait, so that one stuck finalizer holds up no run for long.
+const patience = 2 * time.Minute
+
+// Sweeper cleans up after the runs of one set-up.
+type Sweeper struct {
+	Client  *cluster.Client
+	Setup   *cluster.Setup
+	Waiting func(string)
+}
+
+// Begin is for a coordinator that starts. It cleans up after runs that have ended, and does what
+// an earlier coordinator of this Job left undone. Half-filled claims stay, for a restore to resume.
+func (s Sweeper) Begin(ctx context.Context, job *batchv1.Job) error {
+	sweep := &sweep{Sweeper: s, own: job.UID}
+	return errors.Join(sweep.thaw(ctx), sweep.handOver(ctx), sweep.movers(ctx), sweep.snapshots(ctx))
+}
+
+// Ended cleans up after all runs that have ended.
+func (s Sweeper) Ended(ctx context.Context) error { return (&sweep{Sweeper: s}).all(ctx) }
+
+// End cleans up after a Job that is finishing or gone, and after all that have ended, and waits
+// until that Job's objects are gone.
+func (s Sweeper) End(ctx context.Context, job *batchv1.Job) error {
+	if err := (&sweep{Sweeper: s, own: job.UID, ownEnded: true}).all(ctx); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	core, home := s.Client.CoreV1(), s.Setup.Namespace
+	of := func(role string) metav1.ListOptions { return cluster.Selecting(cluster.JobLabels(job, role)) }
+	err := errors.Join(
+		cluster.AwaitGone(ctx, core.Pods(home), of(cluster.RoleMover)),
+		cluster.AwaitGone(ctx, core.PersistentVolumeClaims(home), of(cluster.RoleClone)),
+		absent(cluster.AwaitGone(ctx, s.Client.Snapshots.VolumeSnapshots(s.Setup.Scope()), of(cluster.RoleSnapshot))))
+	if s.Setup.ClusterWide {
+		err = errors.Join(err, absent(cluster.AwaitGone(ctx, s.Client.Snapshots.VolumeSnapshotContents(), of(cluster.RoleSnapshot))))
+	}
+	if err != nil && ctx.Err() != nil {
+		return fmt.Errorf("some of the run's objects are still being deleted; see: kubectl get pods,pvc,volumesnapshots -A -l %s=%s", cluster.LabelJob, job.UID)
+	}
+	return err
+}
+
+// absent passes over a kind that the cluster lacks, or that the set-up has no rights on and so never made.
+func absent(err error) error {
+	if apierrors.IsForbidden(err) {
+		return nil
+	}
+	return cluster.IgnoreNotFound(err)
+}
+
+type sweep struct {
+	Sweeper
+	own      types.UID
+	ownEnded bool
+	ended    map[string]bool
+}
+
+func (s *sweep) all(ctx context.Context) error {
+	return errors.Join(s.thaw(ctx), s.movers(ctx), s.snapshots(ctx), s.handOver(ctx), s.stages(ctx))
+}
+
+// hasEnded reports whether a Job can no longer act. It asks only after an object of that Job was
+// seen, so a Job that has just begun is never taken for one that is gone. In doubt it says no.
+func (s *sweep) hasEnded(ctx context.Context, jobUID string) bool {
+	if jobUID == string(s.own) || jobUID == "" {
+		return jobUID != "" && s.ownEnded
+	}
+	if ended, known := s.ended[jobUID]; known {
+		return ended
+	}
+	coordinators := cluster.Selecting(cluster.Labels(s.Setup.Namespace, cluster.RoleCoordinator))
+	jobs, jobsErr := s.Client.BatchV1().Jobs(s.Setup.Namespace).List(ctx, coordinators)
+	pods, podsErr := s.Client.CoreV1().Pods(s.Setup.Namespace).List(ctx, coordinators)
+	if jobsErr != nil || podsErr != nil {
+		return false
+	}
+	ended := true
+	for i, job := range jobs.Items {
+		ended = ended && (string(job.UID) != jobUID || cluster.JobEnd(&jobs.Items[i]) != nil)
+	}
+	for i, pod := range pods.Items {
+		ended = ended && (pod.Labels[batchv1.ControllerUidLabel] != jobUID || cluster.PodEnded(&pods.Items[i]))
+	}
+	if s.ended == nil {
+		s.ended = map[string]bool{}
+	}
+	s.ended[jobUID] = ended
+	return ended
+}
+
+func (s *sweep) inRole(role string) metav1.ListOptions {
+	return cluster.Selecting(cluster.Labels(s.Setup.Namespace, role))
+}
+
+func (s *sweep) thaw(ctx context.Context) error {
+	pods, err := cluster.List(ctx, s.Client.CoreV1().Pods(s.Setup.Scope()), cluster.Selecting(labels.Set{hooks.LabelOwedHome: s.Setup.Namespace}))
+	if err != nil {
+		return err
+	}
+	var failures []error
+	for i, pod := range pods.Items {
+		if owedBy := pod.Labels[hooks.LabelOwedBy]; owedBy != string(s.own) && !s.hasEnded(ctx, owedBy) {
+			continue
+		}
+		frozen, err := hooks.Parse(&pods.Items[i])
+		if err == nil {
+			s.Waiting("running the post-hook still owed to pod " + pod.Name)
+			err = hooks.Thaw(context.WithoutCancel(ctx), s.Client, cmp.Or(frozen, &hooks.Pod{Pod: &pods.Items[i]}))
+		}
+		failures = append(failures, err)
+	}
+	return errors.Join(failures...)
+}
+
+func (s *sweep) handOver(ctx context.Context) error {
+	if !s.Setup.ClusterWide {
+		return nil
+	}
+	volumes, err := cluster.List(ctx, s.Client.CoreV1().PersistentVolumes(), cluster.Selecting(labels.Set{handover.LabelHome: s.Setup.Namespace}))
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	var failures []error
+	for _, volume := range volumes.Items {
+		job := volume.Labels[handover.LabelJob]
+		if resumed := job == string(s.own) && !s.ownEnded; resumed || s.hasEnded(ctx, job) {
+			if _, err := handover.Finish(ctx, s.Client, volume.Name, resumed, s.Waiting); cluster.IgnoreNotFound(err) != nil {
+				failures = append(failures, fmt.Errorf("volume %s is still on its way to its claim: %w", volume.Name, err))
+			}
+		}
+	}
+	return errors.Join(failures...)
+}
+
+func (s *sweep) movers(ctx context.Context) error {
+	client := s.Client.CoreV1().Pods(s.Setup.Namespace)
+	pods, err := cluster.List(ctx, client, s.inRole(cluster.RoleMover))
+	if err != nil {
+		return err
+	}
+	var failures []error
+	for i, pod := range pods.Items {
+		if pod.DeletionTimestamp == nil && s.hasEnded(ctx, pod.Labels[cluster.LabelJob]) {
+			failures = append(failures, cluster.Delete(ctx, client, &pods.Items[i]))
+		}
+	}
+	return errors.Join(append(failures, s.releaseClones(ctx))...)
+}
+
+// releaseClones keeps a class with reclaimPolicy Retain from leaking a disk on every run.
+func (s *sweep) releaseClones(ctx context.Context) error {
+	if !s.Setup.ClusterWide {
+		return nil
+	}
+	volumes, err := cluster.List(ctx, s.Client.CoreV1().PersistentVolumes(), metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	var failures []error
+	for _, volume := range volumes.Items {
+		if ref := volume.Spec.ClaimRef; ref != nil && ref.Namespace == s.Setup.Namespace && strings.HasPrefix(ref.Name, cluster.ClonePrefix) &&
+			volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain {
+			failures = append(failures, s.deleteWithClaim(ctx, volume.Name, ref.UID))
+		}
+	}
+	return errors.Join(failures...)
+}
+
+// deleteWithClaim makes a volume go when its claim does, unless it has left that claim or is about to.
+func (s Sweeper) deleteWithClaim(ctx context.Context, volumeName string, claim types.UID) error {
+	return cluster.IgnoreNotFound(cluster.Change(ctx, s.Client.CoreV1().PersistentVolumes(), volumeName, func(volume *corev1.PersistentVolume) error {
+		if ref := volume.Spec.ClaimRef; ref != nil && ref.UID == claim && volume.Labels[handover.LabelHome] == "" {
+			volume.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
+		}
+		return nil
+	}))
+}
+
+func (s *sweep) stages(ctx context.Context) error {
+	if !s.Setup.ClusterWide {
+		return nil
+	}
+	claims, err := cluster.List(ctx, s.Client.CoreV1().PersistentVolumeClaims(s.Setup.Namespace), s.inRole(cluster.RoleStage))
+	if err != nil {
+		return err
+	}
+	var failures []error
+	for i, claim := range claims.Items {
+		if claim.Annotations[plan.AnnotationRestoring] != plan.Staged && s.hasEnded(ctx, claim.Labels[cluster.LabelJob]) {
+			failures = append(failures, s.DeleteClaim(ctx, &claims.Items[i]))
+		}
+	}
+	return errors.Join(failures...)
+}
+
+// DeleteClaim deletes a claim that a restore made and did not hand over, and where permitted its volume.
+func (s Sweeper) DeleteClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	if s.Setup.ClusterWide && claim.Spec.VolumeName != "" {
+		if err := s.deleteWithClaim(ctx, claim.Spec.VolumeName, claim.UID); err != nil {
+			return err
+		}
+	}
+	return cluster.Delete(ctx, s.Client.CoreV1().PersistentVolumeClaims(claim.Namespace), claim)
+}
+
+// HasEnded reports whether the Job with that UID can no longer act.
+func (s Sweeper) HasEnded(ctx context.Context, jobUID string) bool {
+	return (&sweep{Sweeper: s}).hasEnded(ctx, jobUID)
+}

@@ -1,0 +1,35 @@
+# What the coordinator may do in the namespace of its set-up. Movers have no rights at all.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: snapbackup
+rules:
+  # Its own Job, and whether other runs have ended.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, watch]
+  # The set-up, and the run's state. Naming an owner takes the right to delete.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, create, update, delete]
+  # Movers, and the pods that use a claim.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, create, delete]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  # Why a pod waits, and the run's result.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch, create]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots]
+    verbs: [get, list, watch, create, delete]
+  # Which claims belong together while their application is scaled down.
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets]
+    verbs: [list]
