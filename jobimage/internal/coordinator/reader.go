@@ -1,0 +1,182 @@
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"snapbackup/internal/cluster"
+	"snapbackup/internal/hooks"
+	"snapbackup/internal/plan"
+	"snapbackup/pkg/api"
+	"snapbackup/pkg/catalog"
+)
+
+// reader takes a backup's volumes through hooks, snapshots and movers.
+type reader struct {
+	*coordinator
+	mode    api.Mode
+	began   time.Time
+	starts  int
+	parents map[string]catalog.Parent
+	movers  slots
+}
+
+// capture is what was got of one volume between its hooks: a snapshot, or for a live one the copy itself.
+type capture struct {
+	source   *plan.Source
+	snapshot string
+	at       time.Time
+	tree     string
+	err      error
+}
+
+func keysOf(sources []*plan.Source) []string {
+	keys := make([]string, len(sources))
+	for i, source := range sources {
+		keys[i] = source.Volume.Key()
+	}
+	return keys
+}
+
+// readGroup backs up claims that belong together.
+func (r *reader) readGroup(ctx context.Context, sources []*plan.Source) {
+	captures, resumed := r.earlierCaptures(ctx, sources)
+	if !resumed {
+		captures = r.captureGroup(ctx, sources, 1)
+		if r.fallBackOnLive(captures) {
+			captures = r.captureGroup(ctx, sources, 2)
+		}
+	}
+	r.change(func(state *cluster.State) {
+		for _, captured := range captures {
+			if key := captured.source.Volume.Key(); captured.err == nil {
+				volume := entry(state, key)
+				state.Snapshots[key], volume.SnapshotTime, volume.Live = captured.snapshot, captured.at, captured.source.Volume.Live
+			}
+		}
+	})
+	r.checkpoint(ctx)
+	var volumes sync.WaitGroup
+	for _, captured := range captures {
+		volumes.Go(func() { r.finishVolume(ctx, captured) })
+	}
+	volumes.Wait()
+}
+
+// earlierCaptures returns the snapshots that an earlier coordinator cut, if it cut all of the group's.
+func (r *reader) earlierCaptures(ctx context.Context, sources []*plan.Source) ([]*capture, bool) {
+	snapshots := r.current().Snapshots
+	var captures []*capture
+	for _, source := range sources {
+		name := snapshots[source.Volume.Key()]
+		if name == "" {
+			return nil, false
+		}
+		if snapshot, err := cluster.Get(ctx, r.client.Snapshots.VolumeSnapshots(source.Volume.Namespace), name); err != nil || snapshot.DeletionTimestamp != nil {
+			return nil, false
+		}
+		captures = append(captures, &capture{source: source, snapshot: name, at: r.volume(source.Volume.Key()).SnapshotTime})
+	}
+	return captures, true
+}
+
+// captureGroup cuts the snapshots together, between the hooks. Their names are new each time: one
+// that an earlier attempt asked for may have been cut after its post-hook.
+func (r *reader) captureGroup(ctx context.Context, sources []*plan.Source, attempt int) []*capture {
+	captures := make([]*capture, len(sources))
+	for i, source := range sources {
+		captures[i] = &capture{source: source}
+		if !source.Volume.Live {
+			captures[i].snapshot = "snapbackup-" + cluster.Hash(string(r.job.UID), source.Volume.Key(), strconv.Itoa(r.starts), strconv.Itoa(attempt))
+		}
+	}
+	freezer := hooks.Freezer{Client: r.client, Job: r.job, Waiting: r.waiting(keysOf(sources)...), Warn: r.warn}
+	err := freezer.Between(ctx, plan.HooksOf(sources), func(ctx context.Context) {
+		var all sync.WaitGroup
+		for _, captured := range captures {
+			all.Go(func() {
+				captured.at = time.Now().UTC()
+				if captured.source.Volume.Live {
+					captured.tree, captured.err = r.copy(ctx, captured, nil)
+				} else {
+					captured.err = r.cut(ctx, captured.source, captured.snapshot)
+				}
+			})
+		}
+		all.Wait()
+	})
+	for _, captured := range captures {
+		captured.err = errors.Join(captured.err, err)
+	}
+	return captures
+}
+
+// fallBackOnLive is for a set-up that may not read the classes, and learns only by trying that a claim has none.
+func (r *reader) fallBackOnLive(captures []*capture) bool {
+	changed := false
+	for _, captured := range captures {
+		if r.run.Spec.AllowLive && errors.Is(captured.err, errNoClass) && captured.source.SnapshotClass == nil {
+			changed = captured.source.GoLive(r.setup) == nil || changed
+		}
+	}
+	return changed
+}
+
+func (r *reader) finishVolume(ctx context.Context, captured *capture) {
+	key := captured.source.Volume.Key()
+	if captured.err == nil && captured.snapshot != "" {
+		var size *resource.Quantity
+		if size, captured.err = r.ready(ctx, captured.source, captured.snapshot); captured.err == nil {
+			captured.tree, captured.err = r.copy(ctx, captured, size)
+		}
+	}
+	if captured.err != nil {
+		r.fail(ctx, captured.err, key)
+	} else {
+		r.update(key, func(volume *api.Volume) { volume.Phase, volume.Message, volume.Tree = api.Completed, "", captured.tree })
+	}
+	if isEnding(ctx) {
+		return
+	}
+	ctx = context.WithoutCancel(ctx)
+	r.checkpoint(ctx)
+	if captured.snapshot != "" {
+		_ = r.sweeper.DeleteSnapshot(ctx, captured.snapshot) // The last sweep tries again, and reports.
+	}
+}
+
+// copy runs a volume's mover, and returns the tree that it saved.
+func (r *reader) copy(ctx context.Context, captured *capture, restoreSize *resource.Quantity) (string, error) {
+	source := captured.source
+	key := source.Volume.Key()
+	if err := r.movers.take(ctx, r.waiting(key)); err != nil {
+		return "", err
+	}
+	defer r.movers.free()
+	name := cluster.ClonePrefix + cluster.Hash(string(r.job.UID), key, captured.snapshot, captured.at.UTC().Format(time.RFC3339Nano))
+	mover := source.Mover(cluster.JobObject(r.job, cluster.RoleMover, r.setup.Namespace, name), r.run.Spec, captured.snapshot, restoreSize)
+	mover.Move.Mode, mover.Move.Began = r.mode, r.began
+	if parent, ok := r.parents[source.Volume.Claim.UID]; ok {
+		mover.Volumes[0].Task.Tree, mover.Volumes[0].Task.ParentTime = parent.Tree, parent.Time
+	}
+	moved, err := r.move(ctx, mover)
+	if err != nil {
+		return "", err
+	}
+	if result := moved.results[key]; result.Phase != api.Completed {
+		return "", errors.New(result.Message)
+	}
+	return moved.results[key].Tree, nil
+}
+
+// checkpoint saves the state. If that fails the run goes on, and a successor only repeats more of it.
+func (c *coordinator) checkpoint(ctx context.Context) {
+	if err := c.save(ctx); err != nil && ctx.Err() == nil {
+		c.warn(err.Error())
+	}
+}

@@ -1,0 +1,86 @@
+// Package jobimage is the program that runs in the cluster, as a run's coordinator and as its movers.
+package jobimage
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"snapbackup/internal/buildinfo"
+	"snapbackup/internal/cluster"
+	"snapbackup/jobimage/internal/coordinator"
+	"snapbackup/jobimage/internal/mover"
+	"snapbackup/pkg/api"
+)
+
+// Main runs snapbackup-job with the process's arguments, and returns its exit code.
+func Main() int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	const exitUsage = 2
+	code, started := 0, false
+	root := &cobra.Command{
+		Use:               "snapbackup-job",
+		Short:             "The part of kubectl snapbackup that runs in the cluster",
+		Version:           buildinfo.Version,
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+		PersistentPreRun:  func(*cobra.Command, []string) { started = true },
+	}
+	// Released CronJobs name "coordinate", so it stays.
+	root.AddCommand(
+		inPod("coordinate", func() (err error) {
+			code, err = coordinator.Run(ctx, os.Stdout)
+			return err
+		}),
+		inPod("probe", func() error { return probe(ctx, os.Stdout) }),
+		inPod("move", func() error { return move(ctx, os.Stdout) }))
+	root.AddCommand(mover.Commands()...)
+	err := root.ExecuteContext(ctx)
+	if err == nil {
+		return code
+	}
+	fmt.Fprintln(os.Stderr, "error:", err)
+	if hint := api.HintOf(err); hint != "" {
+		fmt.Fprintln(os.Stderr, "hint:", hint)
+	}
+	if !started {
+		return exitUsage
+	}
+	return max(code, cluster.ExitFailed)
+}
+
+func inPod(name string, run func() error) *cobra.Command {
+	return &cobra.Command{Use: name, Hidden: true, Args: cobra.NoArgs, RunE: func(*cobra.Command, []string) error { return run() }}
+}
+
+func move(ctx context.Context, out io.Writer) error {
+	var move api.Move
+	if err := json.Unmarshal([]byte(os.Getenv(cluster.EnvSpec)), &move); err != nil {
+		return fmt.Errorf("%s: %w", cluster.EnvSpec, err)
+	}
+	return mover.Run(ctx, move, untilStopped{ctx.Done(), out})
+}
+
+// untilStopped drops what a mover says after SIGTERM. An evicted mover has not failed: it is to be replaced.
+type untilStopped struct {
+	stopped <-chan struct{}
+	out     io.Writer
+}
+
+func (u untilStopped) Write(p []byte) (int, error) {
+	select {
+	case <-u.stopped:
+		return 0, errors.New("the mover was told to stop")
+	default:
+		return u.out.Write(p)
+	}
+}
