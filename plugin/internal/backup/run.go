@@ -1,0 +1,187 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"snapbackup/internal/bucket"
+	"snapbackup/internal/cluster"
+	"snapbackup/internal/plan"
+	"snapbackup/pkg/api"
+	"snapbackup/pkg/catalog"
+	"snapbackup/pkg/repo"
+	"snapbackup/pkg/resources"
+	"snapbackup/plugin/internal/cli"
+	"snapbackup/plugin/internal/runs"
+)
+
+// Run makes a backup, or with DryRun checks one, and returns its record. An empty name is generated.
+// A backup that ran and failed is a record, not an error.
+func Run(ctx context.Context, env *cli.Env, name string, spec api.Spec) (*api.Record, error) {
+	return run(ctx, env, name, spec, false)
+}
+
+func run(ctx context.Context, env *cli.Env, name string, spec api.Spec, detach bool) (*api.Record, error) {
+	run := api.Run{APIVersion: api.Version, Kind: api.KindBackup, Name: cmp.Or(name, "generated"), Spec: spec}
+	if err := run.Validate(); err != nil {
+		return nil, cli.Usage(err)
+	}
+	site, err := runs.Find(ctx, env, spec.Namespaces)
+	if err != nil {
+		return nil, err
+	}
+	repository, err := env.RepositoryOf(ctx, site.Setup)
+	if err != nil {
+		return nil, err
+	}
+	var nameProblem error
+	run.Name, nameProblem = freeName(ctx, site, catalog.New(repository), name)
+	checked, err := Preflight(ctx, site, repository, &run)
+	if err != nil {
+		return nil, errors.Join(nameProblem, err)
+	}
+	if err := errors.Join(nameProblem, checked.Plan.Problems(spec), checked.Refused); err != nil {
+		return nil, err
+	}
+	env.Statusf("Backup %s to %s (%s)", run.Name, site.Setup.Repository, spec.ModeOf(0))
+	var manifests []api.Manifest
+	if spec.IncludeManifests {
+		if manifests, run.Warnings, err = resources.Export(ctx, site.Client.Config, spec); err != nil {
+			return nil, fmt.Errorf("cannot export the manifests: %w", err)
+		}
+	}
+	if spec.DryRun {
+		return plannedRecord(site.Setup, run, checked.Plan, len(manifests)), nil
+	}
+	if spec.IncludeManifests {
+		if run.PendingManifests, err = saveManifests(ctx, site, repository, run, manifests); err != nil {
+			return nil, fmt.Errorf("cannot upload the manifests: %w", err)
+		}
+		env.Statusf("✓ manifests   %s", cli.Count(len(manifests), "object"))
+	}
+	return launch(ctx, site, run, checked.Memory, detach)
+}
+
+func launch(ctx context.Context, site runs.Site, run api.Run, memory int64, detach bool) (*api.Record, error) {
+	job, err := site.Setup.Job(run, memory)
+	if err == nil {
+		job, err = site.Start(ctx, job)
+	}
+	if err != nil {
+		site.DropManifests(context.WithoutCancel(ctx), run)
+		return nil, err
+	}
+	if detach {
+		site.TellHowToReturn(run.Name)
+		return new(site.Setup.NewRecord(job)), nil
+	}
+	record, err := site.FollowNew(ctx, job)
+	if errors.Is(err, cluster.ErrCannotStart) {
+		site.DropManifests(context.WithoutCancel(ctx), run)
+	}
+	return record, err
+}
+
+// freeName checks the user's name, or generates one that no backup or run has.
+func freeName(ctx context.Context, site runs.Site, backups *catalog.Catalog, given string) (string, error) {
+	for at := time.Now(); ; at = at.Add(time.Second) {
+		name := cmp.Or(given, cluster.GeneratedName("backup", at, site.Setup.Source))
+		going, err := site.Going(ctx, cluster.JobName(name))
+		if err != nil {
+			return name, err
+		}
+		_, err = backups.Find(ctx, site.Setup.Source, name)
+		switch {
+		case err != nil && !errors.Is(err, catalog.ErrNotFound):
+			return name, err
+		case err != nil && going == nil:
+			return name, nil
+		case given != "" && err == nil:
+			return name, api.Problemf("choose another name, or leave it out to have one generated", "the name %s is taken: that backup exists", name)
+		case given != "":
+			return name, api.Problemf("follow it with: "+site.Env.Command(site.Setup.Namespace, "attach", name), "the name %s is taken: that run is still going", name)
+		}
+	}
+}
+
+// Checked is what preflight found.
+type Checked struct {
+	Plan   *plan.Backup
+	Memory int64
+	// Refused is what the cluster's quotas and policies have against the run's pods.
+	Refused error
+}
+
+// Preflight plans a run with the user's rights, and notes in it what the Job's own rights will not show.
+func Preflight(ctx context.Context, site runs.Site, repository *repo.Repository, run *api.Run) (Checked, error) {
+	planned, err := plan.NewBackup(ctx, site.Client, site.Setup, run.Spec, api.Storage{})
+	if err != nil {
+		return Checked{}, err
+	}
+	if !site.Setup.ClusterWide {
+		run.Storage = planned.Storage
+	}
+	checked := Checked{Plan: planned}
+	if checked.Memory, err = runs.Memory(ctx, repository); err != nil {
+		return checked, err
+	}
+	job, err := site.Setup.Job(*run, checked.Memory)
+	if err != nil {
+		return checked, err
+	}
+	checked.Refused = site.AdmitJob(ctx, job)
+	copied := slices.DeleteFunc(slices.Clone(planned.Sources), func(source *plan.Source) bool { return source.Volume.Phase != api.Running })
+	if len(copied) > 0 {
+		largest := slices.MaxFunc(copied, func(a, b *plan.Source) int { return a.Volume.Claim.Capacity.Cmp(b.Volume.Claim.Capacity) })
+		mover := largest.Mover(site.Setup.Object(cluster.ClonePrefix+"check"), run.Spec, "check", nil)
+		mover.Memory = checked.Memory
+		err := site.AdmitMover(ctx, mover)
+		checked.Refused = errors.Join(checked.Refused, err)
+	}
+	return checked, nil
+}
+
+func saveManifests(ctx context.Context, site runs.Site, repository *repo.Repository, run api.Run, manifests []api.Manifest) (string, error) {
+	lock, err := bucket.LockShared(ctx, repository, site.Env.Status)
+	if err != nil {
+		return "", err
+	}
+	defer lock.Release()
+	if err := repository.LoadIndex(lock.Context()); err != nil {
+		return "", err
+	}
+	pending, err := catalog.New(repository).SaveManifests(lock.Context(), lock, site.Setup.Source, run.Name, manifests, run.Spec.ModeOf(0))
+	return pending.String(), err
+}
+
+// plannedRecord is the result of a dry run. Each volume's message says how it would be read.
+func plannedRecord(setup *cluster.Setup, run api.Run, planned *plan.Backup, manifests int) *api.Record {
+	record := &api.Record{
+		APIVersion: api.Version, Kind: api.KindBackup, Metadata: api.Metadata{Name: run.Name, Source: setup.Source}, Spec: run.Spec,
+		Status: api.Status{
+			Phase: api.Completed, Mode: run.Spec.ModeOf(0), Namespaces: planned.Namespaces,
+			ManifestCount: manifests, Warnings: run.Warnings, Volumes: []api.Volume{},
+		},
+	}
+	for _, source := range planned.Sources {
+		volume := source.Volume
+		switch {
+		case volume.Phase == api.Skipped:
+			volume.Message = "skip: " + volume.Message
+		case volume.Live:
+			volume.Message = "copy while in use"
+		default:
+			volume.Message = fmt.Sprintf("snapshot in class %s, read a clone in class %s", *cmp.Or(source.SnapshotClass, new("(default)")), source.CloneClass)
+		}
+		for _, pod := range source.Hooks {
+			volume.Message += ", between the hooks of pod " + pod.Name
+		}
+		volume.Phase = api.Skipped
+		record.Status.Volumes = append(record.Status.Volumes, volume)
+	}
+	return record
+}

@@ -1,0 +1,140 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"snapbackup/internal/cluster"
+	"snapbackup/pkg/api"
+)
+
+// DryRun is --dry-run. It takes kubectl's values too.
+type DryRun struct{ On, Client bool }
+
+// AddFlag adds --dry-run to a command.
+func (d *DryRun) AddFlag(cmd *cobra.Command, usage string) {
+	cmd.Flags().VarPF(d, "dry-run", "", usage).NoOptDefVal = "true"
+}
+
+func (d *DryRun) String() string { return strconv.FormatBool(d.On) }
+
+// Type implements pflag.Value.
+func (d *DryRun) Type() string { return "bool" }
+
+// Set implements pflag.Value.
+func (d *DryRun) Set(value string) error {
+	switch value {
+	case "true", "server", "client", "false", "none":
+		d.On, d.Client = value != "false" && value != "none", value == "client"
+		return nil
+	}
+	return errors.New("use client, server or none")
+}
+
+// AddJobFlags adds the flags of every command that starts a Job.
+func AddJobFlags(cmd *cobra.Command, spec *api.Spec) {
+	flags := cmd.Flags()
+	flags.DurationVar((*time.Duration)(&spec.Timeout), "timeout", 0, "Give up on what is not done after this long (default "+strconv.Itoa(int(cluster.DefaultTimeout.Hours()))+"h)")
+	flags.Var(resourceList{&spec.CoordinatorResources.Requests}, "coordinator-requests", "Requests of the Job's own pod, as cpu=50m,memory=128Mi")
+	flags.Var(resourceList{&spec.CoordinatorResources.Limits}, "coordinator-limits", "Limits of the Job's own pod, as cpu=2,memory=1Gi")
+}
+
+// AddMoverFlags adds the flags of every command whose Job starts movers.
+func AddMoverFlags(cmd *cobra.Command, spec *api.Spec) {
+	AddJobFlags(cmd, spec)
+	flags := cmd.Flags()
+	flags.IntVar(&spec.Concurrency, "concurrency", 0, "How many movers run at once (default "+strconv.Itoa(cluster.DefaultConcurrency)+")")
+	flags.Var(resourceList{&spec.MoverResources.Requests}, "mover-requests", "Requests of each mover, as cpu=100m,memory=256Mi. By default memory follows the repository's index")
+	flags.Var(resourceList{&spec.MoverResources.Limits}, "mover-limits", "Limits of each mover, as cpu=4,memory=512Mi")
+}
+
+type resourceList struct{ list *corev1.ResourceList }
+
+func (resourceList) String() string { return "" }
+
+func (resourceList) Type() string { return "list" }
+
+func (r resourceList) Set(value string) error {
+	if *r.list == nil {
+		*r.list = corev1.ResourceList{}
+	}
+	for pair := range strings.SplitSeq(value, ",") {
+		name, amount, _ := strings.Cut(pair, "=")
+		quantity, err := resource.ParseQuantity(amount)
+		if err != nil || quantity.Sign() < 0 || name != "cpu" && name != "memory" && name != "ephemeral-storage" {
+			return fmt.Errorf("%q is not of the form cpu=500m or memory=1Gi", pair)
+		}
+		(*r.list)[corev1.ResourceName(name)] = quantity
+	}
+	return nil
+}
+
+// AddSelectionFlags adds the flags that choose namespaces, claims and objects. ChooseNamespaces completes them.
+func (e *Env) AddSelectionFlags(cmd *cobra.Command, spec *api.Spec, manifestsUsage string) {
+	flags := cmd.Flags()
+	flags.BoolVarP(&spec.AllNamespaces, "all-namespaces", "A", false, "Every namespace. Needs a cluster-wide set-up")
+	flags.StringSliceVar(&spec.Namespaces, "include-namespaces", nil, "These namespaces. More than one needs a cluster-wide set-up")
+	flags.StringSliceVar(&spec.Claims, "pvc", nil, "Only these claims, as NAME or NAMESPACE/NAME")
+	flags.BoolVar(&spec.IncludeManifests, "include-manifests", false, manifestsUsage)
+	flags.StringSliceVar(&spec.IncludeResources, "include-resources", nil, "Of the manifests, only these kinds, named as for kubectl get")
+	flags.StringSliceVar(&spec.ExcludeResources, "exclude-resources", nil, "Of the manifests, not these kinds")
+	_ = cmd.RegisterFlagCompletionFunc("pvc", e.Complete(func(ctx context.Context) ([]string, error) {
+		client, err := e.Client()
+		if err != nil {
+			return nil, err
+		}
+		namespace, _ := e.Namespace()
+		claims, err := client.CoreV1().PersistentVolumeClaims(namespace).List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return nil, err
+		}
+		var names []string
+		for _, claim := range claims.Items {
+			names = append(names, claim.Name)
+		}
+		return names, nil
+	}))
+}
+
+// ChooseNamespaces gives a spec that names none the namespaces of its claims, or else the current one.
+func (e *Env) ChooseNamespaces(spec *api.Spec) error {
+	current, explicit := e.Namespace()
+	if explicit && len(spec.Namespaces) > 0 && !slices.Contains(spec.Namespaces, current) {
+		return Usage(api.Problemf("give only one of them", "-n %s and --include-namespaces contradict each other", current))
+	}
+	if !spec.AllNamespaces && len(spec.Namespaces) == 0 {
+		for _, claim := range spec.Claims {
+			if namespace, _, qualified := strings.Cut(claim, "/"); qualified && !explicit {
+				spec.Namespaces = append(spec.Namespaces, namespace)
+			} else {
+				spec.Namespaces = append(spec.Namespaces, current)
+			}
+		}
+		if len(spec.Namespaces) == 0 {
+			spec.Namespaces = []string{current}
+		}
+	}
+	slices.Sort(spec.Namespaces)
+	spec.Namespaces = slices.Compact(spec.Namespaces)
+	return nil
+}
+
+// Complete turns a list of names into a shell completion.
+func (e *Env) Complete(list func(context.Context) ([]string, error)) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, _ []string, prefix string) ([]cobra.Completion, cobra.ShellCompDirective) {
+		ctx, cancel := context.WithTimeout(cmd.Context(), 5*time.Second)
+		defer cancel()
+		names, _ := list(ctx) // A shell has nowhere to show an error.
+		return slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, prefix) }), cobra.ShellCompDirectiveNoFileComp
+	}
+}

@@ -1,0 +1,169 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/pflag"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"snapbackup/internal/bucket"
+	"snapbackup/internal/cluster"
+	"snapbackup/pkg/api"
+	"snapbackup/pkg/repo"
+	"snapbackup/pkg/store"
+)
+
+// BucketFlags say where the repository is and how to open it.
+type BucketFlags struct {
+	repository, passwordFile, endpoint, region, caFile string
+}
+
+func (b *BucketFlags) add(flags *pflag.FlagSet) {
+	flags.StringVar(&b.repository, "repository", "", "Open this repository, s3://BUCKET/PREFIX, without asking a cluster. Also "+bucket.EnvRepository)
+	flags.StringVar(&b.passwordFile, "password-file", "", "File that holds the repository's password. Otherwise "+bucket.EnvPassword+", the cluster's Secret, or a prompt")
+	flags.StringVar(&b.endpoint, "s3-endpoint", "", "Address of an S3 store other than AWS")
+	flags.StringVar(&b.region, "s3-region", "", "Region of the bucket")
+	flags.StringVar(&b.caFile, "s3-ca-file", "", "PEM file with the CA that signed the store's certificate")
+}
+
+func (e *Env) repositoryURL() string {
+	return cmp.Or(e.bucket.repository, os.Getenv(bucket.EnvRepository))
+}
+
+// BucketOnly reports whether the user named the repository, so that no cluster need be asked.
+func (e *Env) BucketOnly() bool { return e.repositoryURL() != "" }
+
+// StoreConfig returns the settings for the bucket at url: flags first, then a set-up's, if there
+// is one, then the environment's. It holds no keys.
+func (e *Env) StoreConfig(url string, setup *cluster.Setup) (store.Config, error) {
+	if setup == nil {
+		setup = &cluster.Setup{}
+	}
+	config := store.Config{
+		URL:      url,
+		Endpoint: cmp.Or(e.bucket.endpoint, setup.Endpoint, os.Getenv(bucket.EnvEndpoint)),
+		Region:   cmp.Or(e.bucket.region, setup.Region),
+		CA:       []byte(cmp.Or(setup.CA, os.Getenv(bucket.EnvCA))),
+	}
+	if e.bucket.caFile != "" {
+		var err error
+		if config.CA, err = os.ReadFile(e.bucket.caFile); err != nil {
+			return config, fmt.Errorf("--s3-ca-file: %w", err)
+		}
+	}
+	return config.Normalize()
+}
+
+// Password returns the password from --password-file, the environment or stored, in that order, or asks for it.
+func (e *Env) Password(ctx context.Context, stored string, isNew bool) (string, error) {
+	if file := cmp.Or(e.bucket.passwordFile, os.Getenv(bucket.EnvPasswordFile)); file != "" {
+		return bucket.ReadPasswordFile(file)
+	}
+	if password := cmp.Or(os.Getenv(bucket.EnvPassword), stored); password != "" {
+		return password, nil
+	}
+	return e.askPassword(ctx, isNew)
+}
+
+// Repository opens the repository that --repository names, or else that of the set-up which serves the namespaces.
+func (e *Env) Repository(ctx context.Context, namespaces []string) (*repo.Repository, error) {
+	if e.BucketOnly() {
+		config, err := e.StoreConfig(e.repositoryURL(), nil)
+		if err != nil {
+			return nil, err
+		}
+		return e.open(ctx, config, "")
+	}
+	_, setup, err := e.setupForReading(ctx, namespaces)
+	if errors.Is(err, cluster.ErrNoSetup) {
+		return nil, api.Problemf("choose the namespace with -n, or name the bucket with --repository s3://BUCKET/PREFIX", "%w", err)
+	} else if err != nil {
+		return nil, err
+	}
+	return e.RepositoryOf(ctx, setup)
+}
+
+// setupForReading lets -A look into the current namespace's repository where there is no cluster-wide one.
+func (e *Env) setupForReading(ctx context.Context, namespaces []string) (*cluster.Client, *cluster.Setup, error) {
+	client, setup, err := e.Setup(ctx, namespaces)
+	if len(namespaces) == 0 && (errors.Is(err, cluster.ErrNoSetup) || apierrors.IsForbidden(err)) {
+		current, _ := e.Namespace()
+		return e.Setup(ctx, []string{current})
+	}
+	return client, setup, err
+}
+
+// RepositoryOf opens a set-up's repository, with the set-up's keys if the user may read them.
+func (e *Env) RepositoryOf(ctx context.Context, setup *cluster.Setup) (*repo.Repository, error) {
+	config, err := e.StoreConfig(cmp.Or(e.repositoryURL(), setup.Repository), setup)
+	if err != nil {
+		return nil, err
+	}
+	if config.URL != setup.Repository {
+		return nil, api.Problemf("leave out --repository and "+bucket.EnvRepository+": a Job works on the repository of its set-up",
+			"namespace %s is set up for %s, not for %s", setup.Namespace, setup.Repository, config.URL)
+	}
+	if opened := e.repositories[config.URL]; opened != nil {
+		return opened, nil
+	}
+	secret, err := e.ReadSecret(ctx, setup.Namespace, setup.Name)
+	if err != nil {
+		return nil, err
+	}
+	keys := secret
+	if setup.CredentialsSecret != "" {
+		if keys, err = e.ReadSecret(ctx, setup.Namespace, setup.CredentialsSecret); err != nil {
+			return nil, err
+		}
+	}
+	config.AccessKeyID, config.SecretAccessKey, config.SessionToken = keys.AccessKeyID, keys.SecretAccessKey, keys.SessionToken
+	return e.open(ctx, config, secret.Password)
+}
+
+// Secret is what a set-up's Secret, or a user's credentials Secret, may hold.
+type Secret struct {
+	Password, AccessKeyID, SecretAccessKey, SessionToken string
+}
+
+// ReadSecret reads a Secret. One that is missing or forbidden reads as empty, since the user may have their own keys.
+func (e *Env) ReadSecret(ctx context.Context, namespace, name string) (Secret, error) {
+	client, err := e.Client()
+	if err != nil {
+		return Secret{}, err
+	}
+	secret, err := client.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+		return Secret{}, nil
+	} else if err != nil {
+		return Secret{}, fmt.Errorf("cannot read Secret %s/%s: %w", namespace, name, err)
+	}
+	return Secret{
+		Password: string(secret.Data[cluster.KeyPassword]), AccessKeyID: string(secret.Data[cluster.KeyAccessKeyID]),
+		SecretAccessKey: string(secret.Data[cluster.KeySecretAccessKey]), SessionToken: string(secret.Data[cluster.KeySessionToken]),
+	}, nil
+}
+
+func (e *Env) open(ctx context.Context, config store.Config, storedPassword string) (*repo.Repository, error) {
+	if opened := e.repositories[config.URL]; opened != nil {
+		return opened, nil
+	}
+	objects, err := store.OpenS3(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	password, err := e.Password(ctx, storedPassword, false)
+	if err != nil {
+		return nil, err
+	}
+	opened, err := repo.Open(ctx, objects, password)
+	if err != nil {
+		return nil, fmt.Errorf("cannot open %s: %w", config.URL, err)
+	}
+	e.repositories[config.URL] = opened
+	return opened, nil
+}

@@ -1,0 +1,76 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode/utf8"
+)
+
+// Printable escapes whatever a terminal would obey or hide. Use it on all text from a bucket, a cluster or a user.
+func Printable(text string) string {
+	var safe strings.Builder
+	for len(text) > 0 {
+		r, size := utf8.DecodeRuneInString(text)
+		if strconv.IsPrint(r) && (r != utf8.RuneError || size > 1) {
+			safe.WriteString(text[:size])
+		} else {
+			quoted := strconv.Quote(text[:size])
+			safe.WriteString(quoted[1 : len(quoted)-1])
+		}
+		text = text[size:]
+	}
+	return safe.String()
+}
+
+var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+func shellWord(word string) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
+
+// Bytes formats a size, as in "0 B" or "1.2 GiB".
+func Bytes(size int64) string {
+	if size < 1024 {
+		return fmt.Sprintf("%d B", size)
+	}
+	value, unit := float64(size)/1024, 0
+	for value >= 1023.95 {
+		value /= 1024
+		unit++
+	}
+	return fmt.Sprintf("%.1f %ciB", value, "KMGTPE"[unit])
+}
+
+// Span formats a duration to the second.
+func Span(d time.Duration) string { return d.Round(time.Second).String() }
+
+// Count formats a number with its noun, as in "1 volume" or "2 volumes".
+func Count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return strconv.Itoa(n) + " " + noun
+}
+
+// Table writes rows in columns, as kubectl does. Every cell is made printable.
+func Table(out io.Writer, rows [][]string) error {
+	columns := tabwriter.NewWriter(out, 6, 4, 3, ' ', 0)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = Printable(cell)
+		}
+		if _, err := fmt.Fprintln(columns, strings.TrimRight(strings.Join(cells, "\t"), "\t")); err != nil {
+			return err
+		}
+	}
+	return columns.Flush()
+}

@@ -1,0 +1,131 @@
+// Package maintain holds prune and verify.
+package maintain
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"snapbackup/internal/maintenance"
+	"snapbackup/pkg/api"
+	"snapbackup/pkg/catalog"
+	"snapbackup/pkg/repo"
+	"snapbackup/plugin/internal/browse"
+	"snapbackup/plugin/internal/cli"
+	"snapbackup/plugin/internal/progress"
+	"snapbackup/plugin/internal/runs"
+)
+
+// Commands returns prune and verify.
+func Commands(env *cli.Env) []*cobra.Command {
+	pruning := &options{env: env, kind: api.KindPrune, task: maintenance.Prune}
+	prune := pruning.command(&cobra.Command{
+		Use:   "prune",
+		Short: "Reclaim the space that no backup needs",
+		Long: `Delete the data that no snapshot in the repository refers to. It waits for running backups, and
+deletes nothing if any part of the repository cannot be read. Schedules with --keep-* flags prune by themselves.`,
+		Example: `  # See what would be freed
+  kubectl snapbackup prune -n shop --dry-run
+
+  # Prune from this machine, with no cluster
+  kubectl snapbackup prune --repository s3://backups/prod --local`,
+		Args: cli.Args(0, 0),
+	})
+	pruning.dryRun.AddFlag(prune, "Plan, but change nothing")
+
+	verifying := &options{env: env, kind: api.KindVerify, task: maintenance.Verify}
+	verify := verifying.command(&cobra.Command{
+		Use:   "verify [NAME]",
+		Short: "Check that backups can be restored",
+		Long: `Check that all that a backup, or every backup, refers to is in the bucket. --read-data also reads and
+authenticates all of it. Damage is reported by backup, volume and file, and makes the exit code 1.`,
+		Example: `  # Read back the newest backup
+  kubectl snapbackup verify latest -n shop --read-data`,
+		Args:              cli.Args(0, 1),
+		ValidArgsFunction: browse.CompleteName(env),
+	})
+	verify.Flags().BoolVar(&verifying.spec.ReadData, "read-data", false, "Download all data and check it")
+	return []*cobra.Command{prune, verify}
+}
+
+type options struct {
+	env        *cli.Env
+	kind       api.Kind
+	task       maintenance.Task
+	spec       api.Spec
+	local, all bool
+	dryRun     cli.DryRun
+	output     cli.Output
+}
+
+func (o *options) command(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().BoolVar(&o.local, "local", false, "Work on this machine instead of in a Job. Implied by --repository")
+	cmd.Flags().BoolVarP(&o.all, "all-namespaces", "A", false, "Use the cluster-wide set-up")
+	cli.AddJobFlags(cmd, &o.spec)
+	o.output.AddFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		record, err := o.run(cmd.Context(), args)
+		if err != nil {
+			return err
+		}
+		return runs.Conclude(o.env, &o.output, record)
+	}
+	return cmd
+}
+
+func (o *options) run(ctx context.Context, names []string) (*api.Record, error) {
+	o.spec.DryRun = o.dryRun.On
+	run := api.Run{APIVersion: api.Version, Kind: o.kind, Name: runs.NewName(o.kind), Spec: o.spec}
+	if err := run.Validate(); err != nil {
+		return nil, cli.Usage(err)
+	}
+	namespaces := o.env.Namespaces(o.all)
+	repository, err := o.env.Repository(ctx, namespaces)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		backup, err := catalog.New(repository).Resolve(ctx, name, catalog.Selection{Namespaces: namespaces})
+		if err != nil {
+			return nil, err
+		}
+		run.Spec.Backup, run.Spec.SnapshotID = backup.Record.Metadata.Name, backup.ID.String()
+	}
+	if o.local || o.env.BucketOnly() {
+		return o.runHere(ctx, repository, run)
+	}
+	site, err := runs.Find(ctx, o.env, namespaces)
+	if err != nil {
+		return nil, err
+	}
+	memory, err := runs.Memory(ctx, repository)
+	if err != nil {
+		return nil, err
+	}
+	job, err := site.Setup.Job(run, memory)
+	if err != nil {
+		return nil, err
+	}
+	if err := site.AdmitJob(ctx, job); err != nil {
+		return nil, err
+	}
+	return site.Run(ctx, job)
+}
+
+func (o *options) runHere(ctx context.Context, repository *repo.Repository, run api.Run) (*api.Record, error) {
+	if timeout := time.Duration(run.Spec.Timeout); timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
+	}
+	record := &api.Record{
+		APIVersion: api.Version, Kind: run.Kind, Spec: run.Spec,
+		Metadata: api.Metadata{Name: run.Name, CreationTimestamp: time.Now().UTC()}, Status: api.Status{Volumes: []api.Volume{}},
+	}
+	view := progress.New(o.env.ErrOut, run.Kind)
+	defer view.Close()
+	err := o.task(ctx, catalog.New(repository), record, view.Status)
+	record.Status.CompletionTime = time.Now().UTC()
+	return record, err
+}

@@ -1,0 +1,76 @@
+// Package restore is the restore command. The Job restores the volumes; the objects are applied
+// from here, with the user's own rights, before and after it.
+package restore
+
+import (
+	"cmp"
+
+	"github.com/spf13/cobra"
+
+	"snapbackup/pkg/api"
+	"snapbackup/plugin/internal/browse"
+	"snapbackup/plugin/internal/cli"
+	"snapbackup/plugin/internal/runs"
+)
+
+// Command returns the restore command.
+func Command(env *cli.Env) *cobra.Command {
+	var (
+		spec   api.Spec
+		source string
+		dryRun cli.DryRun
+		output cli.Output
+	)
+	cmd := &cobra.Command{
+		Use:   "restore NAME",
+		Short: "Restore volumes, and if asked manifests",
+		Long: `Restore a backup's volumes into new claims, and with --include-manifests its objects too. No workload
+starts before its data is whole. Nothing that exists is changed without an --overwrite flag, and
+running the command again finishes what was left.
+
+NAME is a backup's name, its snapshot ID, or latest. -n and -A choose among the backup's namespaces.`,
+		Example: `  # Bring a namespace back
+  kubectl snapbackup restore before-upgrade -n shop --include-manifests
+
+  # Restore one claim beside the original
+  kubectl snapbackup restore latest -n shop --pvc data --pvc-mapping data=data-old
+
+  # See what a copy under another name would do
+  kubectl snapbackup restore latest -n shop --namespace-mapping shop=staging --include-manifests --dry-run`,
+		Args:              cli.Args(1, 1),
+		ValidArgsFunction: browse.CompleteName(env),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			spec.DryRun = dryRun.On
+			if err := env.ChooseNamespaces(&spec); err != nil {
+				return err
+			}
+			record, err := run(cmd.Context(), env, args[0], source, spec)
+			if record == nil {
+				return err
+			}
+			if spec.DryRun && output.ForPeople() && len(record.Status.Volumes) > 0 {
+				rows := [][]string{{"CLAIM", "FROM", "SIZE", "PLAN"}}
+				for _, volume := range record.Status.Volumes {
+					rows = append(rows, []string{volume.Key(), volume.RestoredFrom, cli.Bytes(volume.Size), volume.Message})
+				}
+				if err := cli.Table(env.Out, rows); err != nil {
+					return err
+				}
+			}
+			outcome := runs.Conclude(env, &output, record)
+			return cmp.Or(err, outcome)
+		},
+	}
+	env.AddSelectionFlags(cmd, &spec, "Also restore the objects that the backup holds")
+	cli.AddMoverFlags(cmd, &spec)
+	flags := cmd.Flags()
+	flags.StringToStringVar(&spec.ClaimMapping, "pvc-mapping", nil, "Restore claims under other names, as [NAMESPACE/]OLD=NEW")
+	flags.StringToStringVar(&spec.NamespaceMapping, "namespace-mapping", nil, "Restore into other namespaces, as OLD=NEW")
+	flags.StringToStringVar(&spec.StorageClassMapping, "storage-class-mapping", nil, "Restore onto other storage classes, as OLD=NEW")
+	flags.BoolVar(&spec.OverwriteVolumes, "overwrite-volumes", false, "Make claims that exist equal to the backup. Files that it lacks are removed")
+	flags.BoolVar(&spec.OverwriteManifests, "overwrite-manifests", false, "Update objects that exist and differ")
+	flags.StringVar(&source, "source", "", "Look only at the backups made by the set-up with this ID")
+	dryRun.AddFlag(cmd, "List what would be created, skipped or refused, but change nothing")
+	output.AddFlag(cmd)
+	return cmd
+}

@@ -1,0 +1,83 @@
+// Package root puts the plugin's commands together.
+package root
+
+import (
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"snapbackup/pkg/api"
+	"snapbackup/plugin/internal/backup"
+	"snapbackup/plugin/internal/browse"
+	"snapbackup/plugin/internal/cli"
+	"snapbackup/plugin/internal/diff"
+	"snapbackup/plugin/internal/maintain"
+	"snapbackup/plugin/internal/restore"
+	"snapbackup/plugin/internal/runs"
+	"snapbackup/plugin/internal/schedule"
+	"snapbackup/plugin/internal/setup"
+)
+
+// Command returns the root command.
+func Command(env *cli.Env) *cobra.Command {
+	root := &cobra.Command{
+		Use:         "kubectl-snapbackup",
+		Annotations: map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl snapbackup"},
+		Short:       "Kubernetes backup and migration with nothing to operate",
+		Long: `Back up volumes and manifests to an S3 bucket, restore them, and move namespaces between clusters.
+Nothing stays running in the cluster, and the bucket is a restic repository.`,
+		Example: `  kubectl snapbackup init s3://backups/prod -n shop --image IMAGE --copy-credentials
+  kubectl snapbackup backup before-upgrade -n shop --include-manifests
+  kubectl snapbackup list -n shop
+  kubectl snapbackup restore before-upgrade -n shop`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetIn(env.In)
+	root.SetOut(env.Out)
+	root.SetErr(env.ErrOut)
+	env.AddFlags(root.PersistentFlags())
+	_ = root.RegisterFlagCompletionFunc("namespace", env.Complete(env.ListNamespaces))
+	_ = root.RegisterFlagCompletionFunc("context", env.Complete(env.ListContexts))
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return cli.Usage(api.Problemf("see: "+cmd.CommandPath()+" --help", "%w", err))
+	})
+	root.AddCommand(backup.Command(env), restore.Command(env), schedule.Command(env), versionCommand(env), optionsCommand())
+	for _, commands := range []func(*cli.Env) []*cobra.Command{setup.Commands, runs.Commands, browse.Commands, maintain.Commands, diff.Commands} {
+		root.AddCommand(commands(env)...)
+	}
+	root.InitDefaultCompletionCmd()
+	// As in kubectl, the flags that every command takes would drown a command's own.
+	root.SetUsageTemplate(strings.Replace(root.UsageTemplate(), "Global Flags:\n{{.InheritedFlags.FlagUsages | trimTrailingWhitespaces}}",
+		`Use "kubectl snapbackup options" for the flags that every command takes, such as -n and --repository.`, 1))
+	refuseUnknown(root)
+	return root
+}
+
+// refuseUnknown makes a mistyped subcommand wrong usage. Cobra would print help and succeed.
+func refuseUnknown(cmd *cobra.Command) {
+	if !cmd.HasSubCommands() {
+		return
+	}
+	cmd.Args, cmd.SuggestionsMinimumDistance = cobra.ArbitraryArgs, 2
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return cmd.Help()
+		}
+		hint := "see: " + cmd.CommandPath() + " --help"
+		if similar := cmd.SuggestionsFor(args[0]); len(similar) > 0 {
+			hint = "did you mean " + similar[0] + "?"
+		}
+		return cli.Usage(api.Problemf(hint, "unknown command %q", args[0]))
+	}
+	for _, sub := range cmd.Commands() {
+		refuseUnknown(sub)
+	}
+}
+
+func optionsCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "options", Short: "Print the flags that every command takes", Args: cli.Args(0, 0),
+		Run: func(cmd *cobra.Command, _ []string) { cmd.Print(cmd.InheritedFlags().FlagUsages()) },
+	}
+}

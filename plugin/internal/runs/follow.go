@@ -1,0 +1,221 @@
+package runs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"snapbackup/internal/cluster"
+	"snapbackup/pkg/api"
+	"snapbackup/plugin/internal/cli"
+	"snapbackup/plugin/internal/progress"
+)
+
+// imagePatience lets the kubelet try a failed pull once more.
+const imagePatience = 12 * time.Second
+
+var (
+	errJobEnded   = errors.New("the Job has ended")
+	errJobDeleted = errors.New("the run was cancelled: its Job was deleted")
+)
+
+// Run starts a Job and follows it. If its pod cannot start, the Job is deleted again.
+func (s Site) Run(ctx context.Context, job *batchv1.Job) (*api.Record, error) {
+	job, err := s.Start(ctx, job)
+	if err != nil {
+		return nil, err
+	}
+	return s.FollowNew(ctx, job)
+}
+
+// FollowNew is Follow for a Job that this command has just created.
+func (s Site) FollowNew(ctx context.Context, job *batchv1.Job) (*api.Record, error) {
+	record, err := s.Follow(ctx, job)
+	if errors.Is(err, cluster.ErrCannotStart) {
+		err = errors.Join(err, s.Stop(context.WithoutCancel(ctx), job))
+	}
+	return record, err
+}
+
+// Follow shows a run's progress until it ends, and returns its record. An interrupt leaves the run going.
+func (s Site) Follow(ctx context.Context, job *batchv1.Job) (*api.Record, error) {
+	begun := s.Setup.NewRecord(job)
+	view := progress.New(s.Env.ErrOut, begun.Kind)
+	follower := follower{Site: s, job: job, view: view, dead: map[types.UID]bool{}}
+	record, err := follower.follow(ctx)
+	if record != nil {
+		for _, volume := range record.Status.Volumes {
+			view.Volume(volume, time.Time{})
+		}
+	}
+	view.Close()
+	switch {
+	case record != nil && follower.abandoned:
+		// No coordinator is left to run the post-hooks or to clean up.
+		if err := s.Sweeper().End(ctx, job); err != nil {
+			s.Env.Warn("cleaning up: " + err.Error())
+		}
+	case record != nil || errors.Is(err, cluster.ErrCannotStart):
+	case s.Env.StopOnInterrupt || begun.Kind == api.KindProbe:
+		err = errors.Join(err, s.Stop(context.WithoutCancel(ctx), job))
+	default:
+		s.Env.Statusf("The run goes on in the cluster.")
+		s.TellHowToReturn(begun.Metadata.Name)
+		if ctx.Err() != nil {
+			err = &cli.ExitError{Code: cli.ExitInterrupted}
+		}
+	}
+	return record, err
+}
+
+// TellHowToReturn prints the commands that follow and stop a run.
+func (s Site) TellHowToReturn(name string) {
+	s.Env.Statusf("  follow it: %s", s.Env.Command(s.Setup.Namespace, "attach", name))
+	s.Env.Statusf("  stop it:   %s", s.Env.Command(s.Setup.Namespace, "cancel", name))
+}
+
+type follower struct {
+	Site
+	job  *batchv1.Job
+	view *progress.View
+	// dead holds the coordinators that ended without a result, and death is why the last did.
+	dead      map[types.UID]bool
+	death     error
+	abandoned bool
+}
+
+func (f *follower) follow(ctx context.Context) (*api.Record, error) {
+	for {
+		state, err := f.Client.LoadState(ctx, f.Setup, f.job)
+		if err != nil {
+			return nil, err
+		}
+		record := &state.Record
+		if record.Status.Phase != api.Running {
+			return record, nil
+		}
+		for _, volume := range record.Status.Volumes {
+			f.view.Volume(volume, time.Time{})
+		}
+		pod, err := f.nextCoordinator(ctx)
+		if errors.Is(err, errJobEnded) || errors.Is(err, errJobDeleted) {
+			return f.withoutCoordinator(ctx, record, err)
+		} else if err != nil {
+			return nil, err
+		}
+		record, err = f.followPod(ctx, pod)
+		if !errors.Is(err, cluster.ErrPodDied) && !errors.Is(err, cluster.ErrPodGone) {
+			return record, err
+		}
+		f.dead[pod.UID], f.death = true, err
+	}
+}
+
+// withoutCoordinator returns the result of a Job that has no pod left to tell it.
+func (f *follower) withoutCoordinator(ctx context.Context, known *api.Record, why error) (*api.Record, error) {
+	state, err := f.Client.LoadState(ctx, f.Setup, f.job)
+	if err != nil {
+		return nil, err
+	}
+	if state.Record.Status.Phase != api.Running {
+		return &state.Record, nil
+	}
+	if f.death != nil && !errors.Is(why, errJobDeleted) {
+		why = fmt.Errorf("%w: %w", why, f.death)
+	}
+	cluster.Fail(known, why)
+	f.abandoned = true
+	return known, nil
+}
+
+// nextCoordinator waits for a pod of the Job whose log has not been read to its end.
+func (f *follower) nextCoordinator(ctx context.Context) (pod *corev1.Pod, err error) {
+	if f.death == nil {
+		f.view.Status("waiting for the Job to start")
+	} else {
+		f.view.Status("waiting for the Job's next pod: " + f.death.Error())
+	}
+	defer f.Client.WatchWarnings(ctx, f.job.Namespace, []string{f.job.Name}, f.job.CreationTimestamp.Time, func(reason string) {
+		f.view.Status("waiting for the Job to start: " + reason)
+	})()
+	going, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	defer cluster.Background(ctx, func(ctx context.Context) {
+		end(cluster.ObserveOne(ctx, f.Client.BatchV1().Jobs(f.job.Namespace), f.job.Name, func(job *batchv1.Job) (bool, error) {
+			if job == nil || job.UID != f.job.UID {
+				return false, errJobDeleted
+			}
+			if condition := cluster.JobEnd(job); condition != nil {
+				return false, fmt.Errorf("%w without a result (%s)", errJobEnded, condition.Reason)
+			}
+			return false, nil
+		}))
+	})()
+	newest := func(pods []*corev1.Pod) (bool, error) {
+		for _, candidate := range pods {
+			if !f.dead[candidate.UID] && (pod == nil || pod.CreationTimestamp.Before(&candidate.CreationTimestamp)) {
+				pod = candidate
+			}
+		}
+		return pod != nil, nil
+	}
+	pods := f.Client.CoreV1().Pods(f.job.Namespace)
+	why := cluster.Observe(going, pods, cluster.CoordinatorsOf(f.job), newest)
+	if why == nil || ctx.Err() != nil {
+		return pod, why
+	}
+	// A pod that is still stopping, or has just ended, has the last word.
+	if err := cluster.Observe(ctx, pods, cluster.CoordinatorsOf(f.job), func(pods []*corev1.Pod) (bool, error) {
+		_, err := newest(pods)
+		return true, err
+	}); err != nil || pod != nil {
+		return pod, err
+	}
+	return nil, why
+}
+
+func (f *follower) followPod(ctx context.Context, pod *corev1.Pod) (record *api.Record, err error) {
+	f.view.Status("starting the Job's pod")
+	patience := imagePatience
+	if f.job.Labels[cluster.LabelKind] == string(api.KindProbe) {
+		patience = 0
+	} else if f.death != nil {
+		patience = cluster.DefaultTimeout // The image has started before, and the run has work to lose.
+	}
+	pod, err = f.Client.AwaitStart(ctx, pod, nil, patience, func(reason string) { f.view.Status("waiting for the Job's pod: " + reason) })
+	if err != nil {
+		return nil, err
+	}
+	f.view.Status("")
+	err = f.Client.FollowLog(ctx, pod, func(event api.Event) bool {
+		switch event.Type {
+		case api.EventVolume:
+			f.view.Volume(*event.Volume, event.Time)
+		case api.EventStatus:
+			f.view.Status(event.Text)
+		case api.EventResult:
+			record = event.Record
+		}
+		return record != nil
+	}, func(err error) { f.view.Status("reconnecting to the Job's log: " + err.Error()) })
+	return record, err
+}
+
+// Stop deletes a Job, waits until its coordinator has wound up, and does what that could not.
+func (s Site) Stop(ctx context.Context, job *batchv1.Job) error {
+	if err := cluster.Delete(ctx, s.Client.BatchV1().Jobs(job.Namespace), job); err != nil {
+		return fmt.Errorf("cannot delete the Job: %w", err)
+	}
+	if err := cluster.AwaitGone(ctx, s.Client.CoreV1().Pods(job.Namespace), cluster.CoordinatorsOf(job)); err != nil {
+		return err
+	}
+	if job.Labels[cluster.LabelKind] == string(api.KindProbe) {
+		return nil
+	}
+	return s.Sweeper().End(ctx, job)
+}

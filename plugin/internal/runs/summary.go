@@ -1,0 +1,154 @@
+package runs
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"snapbackup/pkg/api"
+	"snapbackup/plugin/internal/cli"
+)
+
+// Conclude prints a run's result, and returns the error that it stands for. With -o, stdout gets
+// the record alone and the summary goes to stderr.
+func Conclude(env *cli.Env, output *cli.Output, record *api.Record) error {
+	for _, volume := range record.Status.Volumes {
+		for _, warning := range volume.Warnings {
+			env.Warn(volume.Key() + ": " + warning)
+		}
+		if more := volume.WarningCount - len(volume.Warnings); more > 0 {
+			env.Warn(fmt.Sprintf("%s: and %d more", volume.Key(), more))
+		}
+	}
+	for _, warning := range record.Status.Warnings {
+		env.Warn(warning)
+	}
+	out := env.Out
+	if !output.ForPeople() {
+		out = env.ErrOut
+		if err := cli.Print(env.Out, output, record, cli.NameOf(record)); err != nil {
+			return err
+		}
+	}
+	if err := summarize(out, record, output.Wide()); err != nil {
+		return err
+	}
+	if record.Status.Phase == api.Running {
+		return nil
+	}
+	return cli.Outcome(record)
+}
+
+func summarize(out io.Writer, record *api.Record, wide bool) error {
+	status := record.Status
+	lines := verifyLines(status.Verify)
+	if rows := objectRows(status.Objects, wide || record.Spec.DryRun); len(rows) > 1 {
+		if err := cli.Table(out, rows); err != nil {
+			return err
+		}
+	}
+	headline := fmt.Sprintf("%s %s: %s", record.Kind, record.Metadata.Name, status.Phase)
+	if record.Spec.DryRun {
+		headline = fmt.Sprintf("%s %s: dry run, nothing was changed", record.Kind, record.Metadata.Name)
+	} else if !status.CompletionTime.IsZero() {
+		headline += " in " + cli.Span(status.CompletionTime.Sub(record.Metadata.CreationTimestamp))
+	}
+	if figures := figuresOf(record); len(figures) > 0 {
+		headline += ". " + strings.Join(figures, ", ")
+	}
+	lines = append(lines, headline)
+	if len(status.Expired) > 0 {
+		lines = append(lines, "Retention removed "+strings.Join(status.Expired, ", "))
+	}
+	if prune := status.Prune; prune != nil {
+		format := "Freed %s, kept %s: %s deleted, %d rewritten"
+		if record.Spec.DryRun {
+			format = "Would free %s and keep %s: %s to delete, %d to rewrite"
+		}
+		lines = append(lines, fmt.Sprintf(format, cli.Bytes(prune.BytesFreed), cli.Bytes(prune.BytesKept), cli.Count(prune.PacksDeleted, "pack"), prune.PacksRewritten))
+	}
+	for _, line := range lines {
+		if _, err := fmt.Fprintln(out, cli.Printable(line)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func figuresOf(record *api.Record) []string {
+	status := record.Status
+	if verify := status.Verify; verify != nil {
+		return []string{cli.Count(verify.Backups, "backup"), cli.Count(verify.Packs, "pack"), cli.Bytes(verify.BytesRead) + " read"}
+	}
+	if status.Phase == api.Failed || status.Phase == api.Running || record.Kind == api.KindPrune || record.Spec.DryRun {
+		return nil
+	}
+	phases := map[api.Phase]int{}
+	for _, volume := range status.Volumes {
+		phases[volume.Phase]++
+	}
+	figures := []string{cli.Count(phases[api.Completed], "volume") + " (" + cli.Bytes(status.Size) + ")"}
+	for _, phase := range []api.Phase{api.Skipped, api.Failed} {
+		if phases[phase] > 0 {
+			figures = append(figures, fmt.Sprintf("%d %s", phases[phase], strings.ToLower(string(phase))))
+		}
+	}
+	if record.Kind == api.KindRestore {
+		return append(figures, objectCounts(status.Objects)...)
+	}
+	if record.Spec.IncludeManifests {
+		figures = append(figures, cli.Count(status.ManifestCount, "manifest"))
+	}
+	return append(figures, cli.Bytes(status.NewlyUploadedDataSize)+" new", cli.Bytes(status.ReUploadedDataSize)+" re-uploaded")
+}
+
+func objectCounts(objects []api.ObjectResult) []string {
+	counts := map[api.Outcome]int{}
+	for _, object := range objects {
+		counts[object.Outcome]++
+	}
+	var figures []string
+	for _, outcome := range []api.Outcome{api.ObjectCreated, api.ObjectUpdated, api.ObjectUnchanged, api.ObjectDiffers, api.ObjectSkipped, api.ObjectFailed} {
+		word := strings.ToLower(string(outcome))
+		if outcome == api.ObjectDiffers {
+			word = "left different"
+		}
+		if counts[outcome] > 0 {
+			figures = append(figures, cli.Count(counts[outcome], "object")+" "+word)
+		}
+	}
+	return figures
+}
+
+// objectRows lists all objects, or only those that the user must know of.
+func objectRows(objects []api.ObjectResult, all bool) [][]string {
+	rows := [][]string{{"NAMESPACE", "OBJECT", "OUTCOME", "MESSAGE"}}
+	for _, object := range objects {
+		if all || object.Outcome == api.ObjectFailed || object.Outcome == api.ObjectDiffers {
+			rows = append(rows, []string{object.Namespace, object.Kind + "/" + object.Name, string(object.Outcome), object.Message})
+		}
+	}
+	return rows
+}
+
+func verifyLines(result *api.VerifyResult) []string {
+	if result == nil {
+		return nil
+	}
+	lines := slices.Clone(result.Problems)
+	for _, damage := range result.Damage {
+		part := "outside its volumes"
+		if damage.Volume != "" {
+			part = "volume " + damage.Volume
+		}
+		lines = append(lines, fmt.Sprintf("backup %s, %s: %s cannot be restored", damage.Backup, part, cli.Count(damage.FileCount, "path")))
+		for _, file := range damage.Files {
+			lines = append(lines, "  "+file)
+		}
+		if more := damage.FileCount - len(damage.Files); more > 0 {
+			lines = append(lines, fmt.Sprintf("  and %d more", more))
+		}
+	}
+	return lines
+}

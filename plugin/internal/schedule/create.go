@@ -1,0 +1,192 @@
+package schedule
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	batchv1 "k8s.io/api/batch/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"snapbackup/internal/cluster"
+	"snapbackup/pkg/api"
+	"snapbackup/plugin/internal/backup"
+	"snapbackup/plugin/internal/cli"
+	"snapbackup/plugin/internal/runs"
+	"snapbackup/plugin/internal/setup"
+)
+
+// memoryHeadroom sizes a schedule's coordinator for the repository that it will grow.
+const memoryHeadroom = 1 << 30
+
+type createOptions struct {
+	env                  *cli.Env
+	spec                 api.Spec
+	cron, interval, mode string
+	overwrite            bool
+	dryRun               cli.DryRun
+	output               cli.Output
+}
+
+func createCommand(env *cli.Env) *cobra.Command {
+	o := &createOptions{env: env}
+	cmd := &cobra.Command{
+		Use:   "create NAME --cron EXPR",
+		Short: "Create a CronJob that makes backups",
+		Long: `Create a plain CronJob that backs up by itself, with no workstation. After each Completed backup it
+removes those of its own backups that no --keep-* flag keeps, and prunes. With no such flag all are kept.`,
+		Example: `  # Every night, in full every seventh time; keep a week of days and a year of months
+  kubectl snapbackup schedule create nightly -n shop --cron "0 2 * * *" --time-zone Europe/Berlin \
+    --include-manifests --full-backup-interval 7 --keep-daily 7 --keep-monthly 12
+
+  # Print it for a GitOps repository
+  kubectl snapbackup schedule create hourly -n shop --cron @hourly --keep-within 2d --dry-run=client -o yaml`,
+		Args:              cli.Args(1, 1),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			o.spec.Schedule, o.spec.Parameters = args[0], map[string]string{api.ParameterFullBackupInterval: o.interval}
+			if cmd.Flags().Changed(api.ParameterBackupMode) {
+				o.spec.Parameters[api.ParameterBackupMode] = o.mode
+			}
+			return o.run(cmd.Context())
+		},
+	}
+	backup.AddFlags(env, cmd, &o.spec)
+	flags, keep := cmd.Flags(), &o.spec.Retention
+	flags.StringVar(&o.cron, "cron", "", `When to run, such as "0 2 * * *" or @hourly`)
+	flags.StringVar(&keep.TimeZone, "time-zone", "UTC", "Time zone of --cron, and of the days that retention counts")
+	flags.StringVar(&o.interval, api.ParameterFullBackupInterval, "0", "Make every Nth backup a full one: 0 never, 1 always")
+	// Known only so that validation can say what to use instead.
+	flags.StringVar(&o.mode, api.ParameterBackupMode, "", "")
+	_ = flags.MarkHidden(api.ParameterBackupMode)
+	flags.IntVar(&keep.Last, "keep-last", 0, "Keep the newest N backups")
+	for period, count := range map[string]*int{"hour": &keep.Hourly, "week": &keep.Weekly, "month": &keep.Monthly, "year": &keep.Yearly} {
+		flags.IntVar(count, "keep-"+period+"ly", 0, "Keep the newest backup of each of the last N "+period+"s that have one")
+	}
+	flags.IntVar(&keep.Daily, "keep-daily", 0, "Keep the newest backup of each of the last N days that have one")
+	flags.StringVar(&keep.Within, "keep-within", "", "Keep all backups of this span, in h, d, w and y")
+	flags.BoolVar(&o.overwrite, "overwrite", false, "Replace the schedule if it exists. Its backups and their count carry over")
+	o.dryRun.AddFlag(cmd, "Create nothing. With =client, also pass over what preflight finds")
+	o.output.AddFlag(cmd)
+	return cmd
+}
+
+func (o *createOptions) validate() (api.Run, error) {
+	if o.spec.Schedule == "" || o.cron == "" {
+		return api.Run{}, cli.Usage(api.Problemf(`as in: schedule create nightly --cron "0 2 * * *"`, "a schedule needs a name and --cron"))
+	}
+	if err := o.env.ChooseNamespaces(&o.spec); err != nil {
+		return api.Run{}, err
+	}
+	run := api.Run{APIVersion: api.Version, Kind: api.KindBackup, Spec: o.spec}
+	_, cronErr := api.NextRun(o.cron, "", time.Now())
+	return run, cli.Usage(errors.Join(run.Validate(), cronErr))
+}
+
+func (o *createOptions) run(ctx context.Context) error {
+	run, err := o.validate()
+	if err != nil {
+		return err
+	}
+	site, err := runs.Find(ctx, o.env, o.spec.Namespaces)
+	if err != nil {
+		return err
+	}
+	cronJob, err := o.build(ctx, site, run)
+	if err != nil {
+		return err
+	}
+	exports := o.spec.IncludeManifests && !site.Setup.ClusterWide
+	if exports && !o.dryRun.On {
+		if err := setup.GrantExport(ctx, site.Client, site.Setup); err != nil {
+			return fmt.Errorf("cannot let the Job export manifests: %w", err)
+		}
+	}
+	verb := "created"
+	if !o.dryRun.Client {
+		if verb, err = o.store(ctx, site, cronJob.DeepCopy()); err != nil {
+			return err
+		}
+	}
+	name := "schedule/" + o.spec.Schedule
+	switch {
+	case o.output.ForPeople() && o.dryRun.On:
+		_, err = fmt.Fprintln(o.env.Out, name, verb, "(dry run)")
+	case o.output.ForPeople():
+		next, _ := api.NextRun(o.cron, o.spec.Retention.TimeZone, time.Now())
+		_, err = fmt.Fprintf(o.env.Out, "%s %s; it runs next at %s\n", name, verb, next.Format(timeFormat))
+	case exports && o.dryRun.On:
+		role, binding, rightsErr := setup.ExportRights(site.Setup)
+		list := metav1.List{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, Items: []runtime.RawExtension{{Object: role}, {Object: binding}, {Object: cronJob}}}
+		err = errors.Join(rightsErr, cli.Print(o.env.Out, &o.output, list, name))
+	default:
+		err = cli.Print(o.env.Out, &o.output, cronJob, name)
+	}
+	return err
+}
+
+func (o *createOptions) build(ctx context.Context, site runs.Site, run api.Run) (*batchv1.CronJob, error) {
+	repository, err := o.env.RepositoryOf(ctx, site.Setup)
+	if err != nil {
+		return nil, err
+	}
+	checked, err := backup.Preflight(ctx, site, repository, &run)
+	if err != nil {
+		return nil, err
+	}
+	var problems []error
+	if run.Spec.IncludeManifests && site.Setup.ClusterWide && !site.Setup.AllowExport {
+		problems = append(problems, api.Problemf("run init --cluster-wide again with --allow-export", "a scheduled Job exports manifests itself, and the set-up may not"))
+	}
+	if o.dryRun.Client {
+		run.Storage.Volumes = nil // Their names mean nothing outside this cluster.
+	} else if empty := checked.Plan.NothingChosen(run.Spec); empty != nil && len(checked.Plan.Missing) == 0 {
+		o.env.Warn("runs will fail until there are claims: " + empty.Error())
+	} else {
+		problems = append(problems, checked.Plan.Problems(run.Spec), checked.Refused)
+	}
+	if err := errors.Join(problems...); err != nil {
+		return nil, err
+	}
+	job, err := site.Setup.Job(run, max(checked.Memory, memoryHeadroom))
+	if err != nil {
+		return nil, err
+	}
+	job.Spec.TTLSecondsAfterFinished = nil // The history limits take its place.
+	return &batchv1.CronJob{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "batch/v1", Kind: "CronJob"},
+		ObjectMeta: metav1.ObjectMeta{Namespace: job.Namespace, Name: cluster.CronJobName(run.Spec.Schedule), Labels: job.Labels},
+		Spec: batchv1.CronJobSpec{
+			Schedule: o.cron, TimeZone: new(cmp.Or(run.Spec.Retention.TimeZone, "UTC")), ConcurrencyPolicy: batchv1.ForbidConcurrent,
+			SuccessfulJobsHistoryLimit: new(int32(3)), FailedJobsHistoryLimit: new(int32(3)),
+			JobTemplate: batchv1.JobTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: job.Labels}, Spec: job.Spec},
+		},
+	}, nil
+}
+
+func (o *createOptions) store(ctx context.Context, site runs.Site, cronJob *batchv1.CronJob) (verb string, err error) {
+	var dryRun []string
+	if o.dryRun.On {
+		dryRun = []string{metav1.DryRunAll}
+	}
+	cronJobs := site.Client.BatchV1().CronJobs(cronJob.Namespace)
+	if _, err = cronJobs.Create(ctx, cronJob, metav1.CreateOptions{DryRun: dryRun}); !apierrors.IsAlreadyExists(err) {
+		return "created", err
+	}
+	if !o.overwrite {
+		return "", api.Problemf("replace it with --overwrite", "schedule %s exists", o.spec.Schedule)
+	}
+	existing, err := find(ctx, site, o.spec.Schedule)
+	if err != nil {
+		return "", err
+	}
+	cronJob.Spec.Suspend = existing.Spec.Suspend
+	existing.Spec = cronJob.Spec
+	_, err = cronJobs.Update(ctx, existing, metav1.UpdateOptions{DryRun: dryRun})
+	return "replaced", err
+}

@@ -1,0 +1,205 @@
+package schedule
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	batchv1 "k8s.io/api/batch/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"snapbackup/internal/cluster"
+	"snapbackup/pkg/api"
+	"snapbackup/pkg/catalog"
+	"snapbackup/plugin/internal/cli"
+	"snapbackup/plugin/internal/runs"
+)
+
+// schedule is an item of schedule list. Its JSON names are a contract.
+type schedule struct {
+	APIVersion string       `json:"apiVersion"`
+	Kind       string       `json:"kind"`
+	Metadata   api.Metadata `json:"metadata"`
+	Spec       struct {
+		Cron      string `json:"cron"`
+		TimeZone  string `json:"timeZone"`
+		Suspended bool   `json:"suspended"`
+		api.Spec
+	} `json:"spec"`
+	Status struct {
+		LastBackup string    `json:"lastBackup,omitempty"`
+		LastPhase  api.Phase `json:"lastPhase,omitempty"`
+		LastTime   time.Time `json:"lastTime,omitzero"`
+		// ExecutionCount is that of the newest Completed backup.
+		ExecutionCount int       `json:"executionCount"`
+		NextRun        time.Time `json:"nextRun,omitzero"`
+		// NextFullRun assumes that every run before it succeeds.
+		NextFullExecutionCount int       `json:"nextFullExecutionCount,omitempty"`
+		NextFullRun            time.Time `json:"nextFullRun,omitzero"`
+	} `json:"status"`
+}
+
+func listCommand(env *cli.Env) *cobra.Command {
+	var (
+		all    bool
+		output cli.Output
+	)
+	cmd := &cobra.Command{
+		Use:     "list",
+		Short:   "List schedules, with their last result, next run and next full backup",
+		Example: "  kubectl snapbackup schedule list -n shop",
+		Args:    cli.Args(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			schedules, err := list(cmd.Context(), env, all)
+			if err != nil {
+				return err
+			}
+			var names []string
+			for _, schedule := range schedules {
+				names = append(names, "schedule/"+schedule.Metadata.Name)
+			}
+			switch {
+			case !output.ForPeople():
+				return cli.Print(env.Out, &output, cli.NewList(schedules), names...)
+			case len(schedules) == 0:
+				env.Statusf("No schedules.")
+				return nil
+			}
+			return cli.Table(env.Out, table(schedules, output.Wide()))
+		},
+	}
+	cmd.Flags().BoolVarP(&all, "all-namespaces", "A", false, "List all schedules of the cluster-wide set-up")
+	output.AddFlag(cmd)
+	return cmd
+}
+
+func list(ctx context.Context, env *cli.Env, all bool) ([]schedule, error) {
+	site, err := runs.FindCurrent(ctx, env, all)
+	if err != nil {
+		return nil, err
+	}
+	cronJobs, err := findAll(ctx, site)
+	if err != nil || len(cronJobs) == 0 {
+		return nil, err
+	}
+	history, err := historyOf(ctx, site)
+	if err != nil {
+		return nil, err
+	}
+	namespace, _ := env.Namespace()
+	var schedules []schedule
+	for _, cronJob := range cronJobs {
+		described := describe(cronJob, history, time.Now())
+		if all || namespace == site.Setup.Namespace || described.Spec.AllNamespaces || slices.Contains(described.Spec.Namespaces, namespace) {
+			schedules = append(schedules, described)
+		}
+	}
+	return schedules, nil
+}
+
+// historyOf returns the set-up's backups and its runs that left none, newest first.
+func historyOf(ctx context.Context, site runs.Site) ([]api.Record, error) {
+	repository, err := site.Env.RepositoryOf(ctx, site.Setup)
+	if err != nil {
+		return nil, err
+	}
+	backups, err := catalog.New(repository).List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	jobs, err := site.Client.Runs(ctx, site.Setup)
+	if err != nil {
+		return nil, err
+	}
+	var history []api.Record
+	for _, backup := range backups {
+		if backup.Record.Metadata.Source == site.Setup.Source {
+			history = append(history, backup.Record)
+		}
+	}
+	for _, run := range jobs {
+		if phase := run.Record.Status.Phase; phase == api.Running || phase == api.Failed {
+			run.Record.Spec.Schedule = run.Job.Labels[cluster.LabelSchedule]
+			history = append(history, run.Record)
+		}
+	}
+	slices.SortStableFunc(history, func(a, b api.Record) int { return b.Metadata.CreationTimestamp.Compare(a.Metadata.CreationTimestamp) })
+	return history, nil
+}
+
+func describe(cronJob batchv1.CronJob, history []api.Record, now time.Time) schedule {
+	name := cronJob.Labels[cluster.LabelSchedule]
+	s := schedule{APIVersion: api.Version, Kind: "Schedule", Metadata: api.Metadata{Name: name, CreationTimestamp: cronJob.CreationTimestamp.UTC()}}
+	run, _ := cluster.RunIn(cronJob.Spec.JobTemplate.Spec.Template.Spec) // Its runs fail with the reason.
+	s.Spec.Spec, s.Spec.Cron = run.Spec, cronJob.Spec.Schedule
+	s.Spec.TimeZone, s.Spec.Suspended = *cmp.Or(cronJob.Spec.TimeZone, new("UTC")), *cmp.Or(cronJob.Spec.Suspend, new(false))
+	status := &s.Status
+	for _, record := range history {
+		if record.Spec.Schedule != name {
+			continue
+		}
+		if status.LastBackup == "" {
+			status.LastBackup, status.LastPhase, status.LastTime = record.Metadata.Name, record.Status.Phase, record.Metadata.CreationTimestamp
+		}
+		if record.Status.Phase == api.Completed && status.ExecutionCount == 0 {
+			status.ExecutionCount = record.Status.ExecutionCount
+		}
+	}
+	runsToFull := 0
+	if interval := run.Spec.FullBackupInterval(); interval > 0 {
+		runsToFull = interval - status.ExecutionCount%interval
+		status.NextFullExecutionCount = status.ExecutionCount + runsToFull
+	}
+	if !s.Spec.Suspended {
+		status.NextRun, status.NextFullRun = s.nthRun(1, now), s.nthRun(runsToFull, now)
+	}
+	return s
+}
+
+// nthRun returns the zero time if there is no such run, or none worth working out.
+func (s schedule) nthRun(n int, after time.Time) (at time.Time) {
+	const farthest = 10_000
+	for ; n > 0 && n <= farthest; n-- {
+		var err error
+		if at, err = api.NextRun(s.Spec.Cron, s.Spec.TimeZone, after); err != nil {
+			return time.Time{}
+		}
+		after = at
+	}
+	return at
+}
+
+func table(schedules []schedule, wide bool) [][]string {
+	rows := [][]string{{"NAME", "CRON", "LAST RESULT", "NEXT RUN", "NEXT FULL"}}
+	if wide {
+		rows[0] = append(rows[0], "LAST BACKUP", "COUNT", "NAMESPACES", "MANIFESTS")
+	}
+	for _, s := range schedules {
+		status := s.Status
+		last, next, full := "none", "suspended", "never"
+		if status.LastBackup != "" {
+			last = fmt.Sprintf("%s %s ago", status.LastPhase, duration.HumanDuration(time.Since(status.LastTime)))
+		}
+		if !s.Spec.Suspended {
+			next = status.NextRun.Format(timeFormat)
+		}
+		if status.NextFullExecutionCount > 0 {
+			full = "run " + strconv.Itoa(status.NextFullExecutionCount)
+		}
+		if !status.NextFullRun.IsZero() {
+			full += ", " + status.NextFullRun.Format(timeFormat)
+		}
+		row := []string{s.Metadata.Name, s.Spec.Cron, last, next, full}
+		if wide {
+			row = append(row, cmp.Or(status.LastBackup, "none"), strconv.Itoa(status.ExecutionCount),
+				cmp.Or(strings.Join(s.Spec.Namespaces, ","), "all"), strconv.FormatBool(s.Spec.IncludeManifests))
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}

@@ -1,0 +1,148 @@
+// Package schedule holds the commands for schedules, each of which is a plain CronJob.
+package schedule
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+	batchv1 "k8s.io/api/batch/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"snapbackup/internal/cluster"
+	"snapbackup/pkg/api"
+	"snapbackup/plugin/internal/cli"
+	"snapbackup/plugin/internal/runs"
+)
+
+const timeFormat = "2006-01-02 15:04 MST"
+
+// Command returns the schedule command.
+func Command(env *cli.Env) *cobra.Command {
+	cmd := &cobra.Command{Use: "schedule", Aliases: []string{"schedules"}, Short: "Make backups on a schedule, with retention"}
+	cmd.AddCommand(createCommand(env), listCommand(env), runCommand(env),
+		changeCommand(env, "suspend", "suspended", "Start no further runs of a schedule", setSuspended(true)),
+		changeCommand(env, "resume", "resumed", "Let a suspended schedule run again", setSuspended(false)),
+		changeCommand(env, "delete", "deleted", "Delete a schedule and stop its runs. Its backups stay",
+			func(ctx context.Context, site runs.Site, cronJob *batchv1.CronJob) error {
+				return cluster.Delete(ctx, site.Client.BatchV1().CronJobs(cronJob.Namespace), cronJob)
+			}))
+	return cmd
+}
+
+type action func(context.Context, runs.Site, *batchv1.CronJob) error
+
+// onSchedule makes cmd act on the schedule that its argument names.
+func onSchedule(env *cli.Env, cmd *cobra.Command, act action) *cobra.Command {
+	var all bool
+	cmd.Flags().BoolVarP(&all, "all-namespaces", "A", false, "Look among the schedules of the cluster-wide set-up")
+	cmd.Args = cli.Args(1, 1)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		site, err := runs.FindCurrent(cmd.Context(), env, all)
+		if err != nil {
+			return err
+		}
+		cronJob, err := find(cmd.Context(), site, strings.TrimPrefix(args[0], "schedule/"))
+		if err != nil {
+			return err
+		}
+		return act(cmd.Context(), site, cronJob)
+	}
+	cmd.ValidArgsFunction = env.Complete(func(ctx context.Context) ([]string, error) {
+		site, err := runs.FindCurrent(ctx, env, all)
+		if err != nil {
+			return nil, err
+		}
+		cronJobs, err := findAll(ctx, site)
+		var names []string
+		for _, cronJob := range cronJobs {
+			names = append(names, cronJob.Labels[cluster.LabelSchedule])
+		}
+		return names, err
+	})
+	return cmd
+}
+
+func findAll(ctx context.Context, site runs.Site) ([]batchv1.CronJob, error) {
+	list, err := site.Client.BatchV1().CronJobs(site.Setup.Namespace).List(ctx, cluster.Selecting(cluster.Labels(site.Setup.Namespace, cluster.RoleCoordinator)))
+	if err != nil {
+		return nil, fmt.Errorf("cannot list schedules: %w", err)
+	}
+	return list.Items, nil
+}
+
+func find(ctx context.Context, site runs.Site, name string) (*batchv1.CronJob, error) {
+	cronJobs, err := findAll(ctx, site)
+	if err != nil {
+		return nil, err
+	}
+	for i := range cronJobs {
+		if cronJobs[i].Labels[cluster.LabelSchedule] == name {
+			return &cronJobs[i], nil
+		}
+	}
+	return nil, api.Problemf("see: "+site.Env.Command(site.Setup.Namespace, "schedule", "list"), "no schedule named %q", name)
+}
+
+func changeCommand(env *cli.Env, verb, done, short string, change action) *cobra.Command {
+	return onSchedule(env, &cobra.Command{
+		Use: verb + " NAME", Short: short, Example: "  kubectl snapbackup schedule " + verb + " nightly -n shop",
+	}, func(ctx context.Context, site runs.Site, cronJob *batchv1.CronJob) error {
+		if err := change(ctx, site, cronJob); err != nil {
+			return err
+		}
+		_, err := fmt.Fprintln(env.Out, "schedule/"+cronJob.Labels[cluster.LabelSchedule], done)
+		return err
+	})
+}
+
+func setSuspended(suspended bool) action {
+	return func(ctx context.Context, site runs.Site, cronJob *batchv1.CronJob) error {
+		return cluster.Change(ctx, site.Client.BatchV1().CronJobs(cronJob.Namespace), cronJob.Name, func(cronJob *batchv1.CronJob) error {
+			cronJob.Spec.Suspend = &suspended
+			return nil
+		})
+	}
+}
+
+func runCommand(env *cli.Env) *cobra.Command {
+	var (
+		detach bool
+		output cli.Output
+	)
+	cmd := onSchedule(env, &cobra.Command{
+		Use:     "run NAME",
+		Short:   "Run a schedule now, and follow it",
+		Long:    "Start a schedule's Job now, even if it is suspended. The backup counts towards the full-backup interval, and retention runs after it.",
+		Example: "  kubectl snapbackup schedule run nightly -n shop",
+	}, func(ctx context.Context, site runs.Site, cronJob *batchv1.CronJob) error {
+		job, err := start(ctx, site, cronJob)
+		if err != nil {
+			return err
+		}
+		record := new(site.Setup.NewRecord(job))
+		env.Statusf("Backup %s to %s", record.Metadata.Name, site.Setup.Repository)
+		if detach {
+			site.TellHowToReturn(record.Metadata.Name)
+		} else if record, err = site.FollowNew(ctx, job); err != nil {
+			return err
+		}
+		return runs.Conclude(env, &output, record)
+	})
+	cmd.Flags().BoolVar(&detach, "detach", false, "Return once the Job exists")
+	output.AddFlag(cmd)
+	return cmd
+}
+
+func start(ctx context.Context, site runs.Site, cronJob *batchv1.CronJob) (*batchv1.Job, error) {
+	job := &batchv1.Job{ObjectMeta: cronJob.Spec.JobTemplate.ObjectMeta, Spec: cronJob.Spec.JobTemplate.Spec}
+	job.Namespace, job.GenerateName = cronJob.Namespace, cronJob.Name+"-"
+	metav1.SetMetaDataAnnotation(&job.ObjectMeta, "cronjob.kubernetes.io/instantiate", "manual")
+	// As its controller, the CronJob keeps the Job in its history and notes its success.
+	job.OwnerReferences = []metav1.OwnerReference{{APIVersion: "batch/v1", Kind: "CronJob", Name: cronJob.Name, UID: cronJob.UID, Controller: new(true)}}
+	if err := site.AdmitJob(ctx, job); err != nil {
+		return nil, err
+	}
+	return site.Start(ctx, job)
+}

@@ -1,0 +1,177 @@
+package setup
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"snapbackup/internal/cluster"
+	"snapbackup/pkg/api"
+	"snapbackup/pkg/repo"
+	"snapbackup/pkg/store"
+	"snapbackup/plugin/internal/cli"
+	"snapbackup/plugin/internal/runs"
+)
+
+// probeTimeout bounds init's Job, a first pull of the image and a new node included.
+const probeTimeout = 5 * time.Minute
+
+// installation applies a set-up, all or nothing.
+type installation struct {
+	env         *cli.Env
+	client      *cluster.Client
+	setup       *cluster.Setup
+	secret      cli.Secret
+	annotations map[string]string
+	store       store.Store
+	// repository is nil if the bucket holds none yet.
+	repository *repo.Repository
+}
+
+func (i *installation) run(ctx context.Context) (err error) {
+	var applied changes
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, applied.undo(context.WithoutCancel(ctx)))
+		}
+	}()
+	if err := i.applyAccounts(ctx, &applied); err != nil {
+		return err
+	}
+	if err := applyRoles(ctx, i.client, i.setup, &applied); err != nil {
+		return err
+	}
+	if err := i.probe(ctx); err != nil {
+		return err
+	}
+	if err := i.applySettings(ctx, i.setup, &applied); err != nil {
+		return err
+	}
+	if err := i.adoptSchedules(ctx, &applied); err != nil {
+		return err
+	}
+	// Last, because it alone cannot be undone.
+	if i.repository == nil {
+		if _, err = repo.Init(ctx, i.store, i.secret.Password); errors.Is(err, repo.ErrExists) {
+			i.repository, err = repo.Open(ctx, i.store, i.secret.Password)
+		}
+		if err != nil {
+			return fmt.Errorf("cannot create the repository: %w", err)
+		}
+	}
+	return nil
+}
+
+func (i *installation) applyAccounts(ctx context.Context, applied *changes) error {
+	core := i.client.CoreV1()
+	if i.setup.ClusterWide {
+		home := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: i.setup.Namespace, Labels: cluster.Labels(i.setup.Namespace, cluster.RoleSetup)}}
+		// Movers are root, which a cluster's default level may forbid.
+		home.Labels["pod-security.kubernetes.io/enforce"] = "baseline"
+		if err := apply(ctx, core.Namespaces(), home, applied, func(*corev1.Namespace) error { return nil }); err != nil {
+			return err
+		}
+	}
+	for _, name := range []string{cluster.Name, cluster.MoverAccount} {
+		account := &corev1.ServiceAccount{ObjectMeta: i.setup.Object(name)}
+		account.Annotations = i.annotations
+		// One that a cloud's tool made beforehand is used as it is.
+		err := apply(ctx, core.ServiceAccounts(i.setup.Namespace), account, applied, func(existing *corev1.ServiceAccount) error {
+			existing.Annotations = labels.Merge(existing.Annotations, i.annotations)
+			return nil
+		})
+		if apierrors.IsNotFound(err) {
+			return api.Problemf("create it: kubectl create namespace "+i.setup.Namespace, "namespace %s does not exist", i.setup.Namespace)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (i *installation) applySettings(ctx context.Context, setup *cluster.Setup, applied *changes) error {
+	data := map[string][]byte{}
+	for key, value := range map[string]string{
+		cluster.KeyPassword: i.secret.Password, cluster.KeyAccessKeyID: i.secret.AccessKeyID,
+		cluster.KeySecretAccessKey: i.secret.SecretAccessKey, cluster.KeySessionToken: i.secret.SessionToken,
+	} {
+		if value != "" {
+			data[key] = []byte(value)
+		}
+	}
+	core := i.client.CoreV1()
+	err := apply(ctx, core.Secrets(setup.Namespace), &corev1.Secret{ObjectMeta: setup.Object(setup.Name), Data: data}, applied, func(existing *corev1.Secret) error {
+		existing.Data = data
+		return checkOurs(existing)
+	})
+	if err != nil {
+		return err
+	}
+	settings := setup.ConfigMap()
+	return apply(ctx, core.ConfigMaps(setup.Namespace), settings, applied, func(existing *corev1.ConfigMap) error {
+		existing.Data = settings.Data
+		return checkOurs(existing)
+	})
+}
+
+// probe tries the settings under another name, so that schedules never see ones that do not work.
+func (i *installation) probe(ctx context.Context) (err error) {
+	run := api.Run{APIVersion: api.Version, Kind: api.KindProbe, Name: runs.NewName(api.KindProbe)}
+	if i.repository != nil {
+		run.RepositoryID = i.repository.ID()
+	}
+	trial := *i.setup
+	trial.Name = cluster.JobName(run.Name)
+	var applied changes
+	defer func() { err = errors.Join(err, applied.undo(context.WithoutCancel(ctx))) }()
+	if err := i.applySettings(ctx, &trial, &applied); err != nil {
+		return err
+	}
+	site := runs.Site{Env: i.env, Client: i.client, Setup: &trial}
+	job, err := trial.Job(run, 0)
+	if err != nil {
+		return err
+	}
+	if err := site.AdmitJob(ctx, job); err != nil {
+		return err
+	}
+	i.env.Statusf("Checking that %s starts and reaches the bucket", trial.Image)
+	if job, err = site.Start(ctx, job); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, site.Stop(context.WithoutCancel(ctx), job)) }()
+	limited, cancel := context.WithTimeoutCause(ctx, probeTimeout, fmt.Errorf("the check did not end within %s", probeTimeout))
+	defer cancel()
+	record, err := site.Follow(limited, job)
+	if err == nil && record.Status.Phase != api.Completed {
+		err = api.Problemf(cmp.Or(record.Status.Hint, "check --image; if pods reach the store at another address, give --job-s3-endpoint"),
+			"in the cluster: %s", record.Status.Message)
+	}
+	return err
+}
+
+// adoptSchedules moves the set-up's CronJobs on to its image and credentials.
+func (i *installation) adoptSchedules(ctx context.Context, applied *changes) error {
+	client := i.client.BatchV1().CronJobs(i.setup.Namespace)
+	schedules, err := client.List(ctx, cluster.Selecting(cluster.Labels(i.setup.Namespace, cluster.RoleCoordinator)))
+	if err != nil {
+		return fmt.Errorf("cannot list schedules: %w", err)
+	}
+	for _, schedule := range schedules.Items {
+		if err := apply(ctx, client, &schedule, applied, func(existing *batchv1.CronJob) error {
+			i.setup.Adopt(&existing.Spec.JobTemplate.Spec.Template.Spec)
+			return nil
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,126 @@
+package setup
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"snapbackup/internal/cluster"
+	"snapbackup/manifests"
+	"snapbackup/pkg/api"
+)
+
+func applyRoles(ctx context.Context, client *cluster.Client, setup *cluster.Setup, applied *changes) error {
+	for _, role := range []struct {
+		name, file  string
+		clusterWide bool
+		wanted      bool
+	}{
+		{cluster.Name, "role.yaml", false, true},
+		{cluster.HooksRole, "hooks-role.yaml", setup.ClusterWide, setup.AllowHooks || !setup.ClusterWide},
+		{cluster.Name, "cluster-role.yaml", true, setup.ClusterWide},
+		{cluster.ExportRole, "export-role.yaml", true, setup.AllowExport},
+	} {
+		rules, err := manifests.Rules(role.file)
+		switch {
+		case err != nil:
+		case !role.clusterWide:
+			err = applyRole(ctx, client, setup, role.name, rules, applied)
+		case setup.ClusterWide:
+			if !role.wanted {
+				rules = nil // An empty role takes back what an earlier init granted, and can be undone.
+			}
+			err = applyClusterRole(ctx, client, setup, role.name, rules, applied)
+		}
+		if isEscalation(err) {
+			return api.Problemf("ask an administrator for these rights, or to run init", "%w", err)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func isEscalation(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "attempting to grant RBAC permissions not currently held")
+}
+
+func subjects(setup *cluster.Setup) []rbacv1.Subject {
+	return []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: setup.Namespace, Name: cluster.Name}}
+}
+
+func roleAndBinding(setup *cluster.Setup, name string, rules []rbacv1.PolicyRule) (*rbacv1.Role, *rbacv1.RoleBinding) {
+	kind := func(kind string) metav1.TypeMeta {
+		return metav1.TypeMeta{APIVersion: rbacv1.SchemeGroupVersion.String(), Kind: kind}
+	}
+	return &rbacv1.Role{TypeMeta: kind("Role"), ObjectMeta: setup.Object(name), Rules: rules},
+		&rbacv1.RoleBinding{TypeMeta: kind("RoleBinding"), ObjectMeta: setup.Object(name), Subjects: subjects(setup), RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: name}}
+}
+
+func applyRole(ctx context.Context, client *cluster.Client, setup *cluster.Setup, name string, rules []rbacv1.PolicyRule, applied *changes) error {
+	role, binding := roleAndBinding(setup, name, rules)
+	if err := apply(ctx, client.RbacV1().Roles(setup.Namespace), role, applied, func(existing *rbacv1.Role) error {
+		existing.Rules = rules
+		return checkOurs(existing)
+	}); err != nil {
+		return err
+	}
+	return apply(ctx, client.RbacV1().RoleBindings(setup.Namespace), binding, applied, func(existing *rbacv1.RoleBinding) error {
+		existing.Subjects = binding.Subjects
+		return checkOurs(existing)
+	})
+}
+
+func applyClusterRole(ctx context.Context, client *cluster.Client, setup *cluster.Setup, name string, rules []rbacv1.PolicyRule, applied *changes) error {
+	object := setup.Object(name)
+	object.Namespace = ""
+	if err := apply(ctx, client.RbacV1().ClusterRoles(), &rbacv1.ClusterRole{ObjectMeta: object, Rules: rules}, applied, func(existing *rbacv1.ClusterRole) error {
+		existing.Rules = rules
+		return checkOurs(existing)
+	}); err != nil {
+		return err
+	}
+	binding := &rbacv1.ClusterRoleBinding{ObjectMeta: object, Subjects: subjects(setup), RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: name}}
+	return apply(ctx, client.RbacV1().ClusterRoleBindings(), binding, applied, func(existing *rbacv1.ClusterRoleBinding) error {
+		existing.Subjects = binding.Subjects
+		return checkOurs(existing)
+	})
+}
+
+// ExportRights returns what lets a namespace's scheduled Job export manifests.
+func ExportRights(setup *cluster.Setup) (*rbacv1.Role, *rbacv1.RoleBinding, error) {
+	rules, err := manifests.Rules("export-role.yaml")
+	role, binding := roleAndBinding(setup, cluster.ExportRole, rules)
+	return role, binding, err
+}
+
+// GrantExport applies ExportRights. A user who may not list every kind passes on the kinds that they may.
+func GrantExport(ctx context.Context, client *cluster.Client, setup *cluster.Setup) error {
+	role, _, err := ExportRights(setup)
+	if err != nil {
+		return err
+	}
+	if err := applyRole(ctx, client, setup, role.Name, role.Rules, new(changes)); !isEscalation(err) {
+		return err
+	}
+	review, err := client.AuthorizationV1().SelfSubjectRulesReviews().Create(ctx,
+		&authorizationv1.SelfSubjectRulesReview{Spec: authorizationv1.SelfSubjectRulesReviewSpec{Namespace: setup.Namespace}}, metav1.CreateOptions{})
+	if err != nil {
+		return err
+	}
+	// What someone with more rights has granted to other schedules must stay.
+	if _, err := client.RbacV1().RoleBindings(setup.Namespace).Get(ctx, role.Name, metav1.GetOptions{}); err == nil {
+		return nil
+	}
+	var rules []rbacv1.PolicyRule
+	for _, held := range review.Status.ResourceRules {
+		if len(held.ResourceNames) == 0 && (slices.Contains(held.Verbs, "list") || slices.Contains(held.Verbs, rbacv1.VerbAll)) {
+			rules = append(rules, rbacv1.PolicyRule{APIGroups: held.APIGroups, Resources: held.Resources, Verbs: []string{"list"}})
+		}
+	}
+	return applyRole(ctx, client, setup, role.Name, rules, new(changes))
+}

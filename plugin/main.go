@@ -1,0 +1,38 @@
+// Package plugin is kubectl snapbackup.
+package plugin
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"k8s.io/cli-runtime/pkg/genericiooptions"
+	_ "k8s.io/client-go/plugin/pkg/client/auth" // As in kubectl. Exec plugins need no import.
+	"k8s.io/klog/v2"
+
+	"snapbackup/plugin/internal/cli"
+	"snapbackup/plugin/internal/root"
+)
+
+// Main runs the plugin with the process's arguments and streams, and returns its exit code.
+func Main() int {
+	// client-go logs what it retries, which would tear the progress display.
+	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	// The first signal winds up, and a second one kills.
+	context.AfterFunc(ctx, stop)
+	env := cli.NewEnv(genericiooptions.IOStreams{In: os.Stdin, Out: os.Stdout, ErrOut: os.Stderr})
+	err := root.Command(env).ExecuteContext(ctx)
+	if err == nil {
+		return 0
+	}
+	code := cli.Report(env.ErrOut, err)
+	if _, chosen := errors.AsType[*cli.ExitError](err); ctx.Err() != nil && !chosen {
+		return cli.ExitInterrupted
+	}
+	return code
+}
