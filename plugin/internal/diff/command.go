@@ -13,6 +13,7 @@ import (
 	"snapbackup/pkg/api"
 	"snapbackup/pkg/catalog"
 	"snapbackup/pkg/resources"
+	"snapbackup/plugin/internal/browse"
 	"snapbackup/plugin/internal/cli"
 )
 
@@ -44,6 +45,9 @@ The exit code is 0 if nothing differs, 1 if something does, and greater on an er
   # Name the objects that differ between two backups
   kubectl snapbackup diff before-upgrade latest -n shop -o name`,
 		Args: cli.Args(1, 2),
+		ValidArgsFunction: func(cmd *cobra.Command, _ []string, prefix string) ([]cobra.Completion, cobra.ShellCompDirective) {
+			return browse.CompleteName(env)(cmd, nil, prefix)
+		},
 		RunE: func(cmd *cobra.Command, names []string) error {
 			changes, err := o.compare(cmd.Context(), names)
 			if err == nil {

@@ -1,0 +1,230 @@
+package migrate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"snapbackup/internal/cluster"
+	"snapbackup/internal/plan"
+	"snapbackup/pkg/api"
+	"snapbackup/pkg/resources"
+	"snapbackup/plugin/internal/migrate/internal/workload"
+)
+
+type claimList []corev1.PersistentVolumeClaim
+
+func (l claimList) keys() []string {
+	keys := make([]string, len(l))
+	for i := range l {
+		keys[i] = l[i].Namespace + "/" + l[i].Name
+	}
+	return keys
+}
+
+// sourceClaims returns the claims that move. A pod's ephemeral claim ends with that pod.
+func (m *migration) sourceClaims(ctx context.Context) (claimList, error) {
+	moving := metav1.ListOptions{LabelSelector: api.LabelManagedBy + "!=" + api.ManagedBy + "," + api.LabelExclude + "!=true"}
+	var claims claimList
+	for _, namespace := range m.source.namespaces {
+		list, err := m.source.client.CoreV1().PersistentVolumeClaims(namespace).List(ctx, moving)
+		if err != nil {
+			return nil, fmt.Errorf("cannot list the claims of namespace %s: %w", namespace, err)
+		}
+		for _, claim := range list.Items {
+			if owner := metav1.GetControllerOf(&claim); owner == nil || owner.Kind != "Pod" {
+				claims = append(claims, claim)
+			}
+		}
+	}
+	return claims, nil
+}
+
+func (m *migration) targetClaim(namespace, name string) (string, string) {
+	return m.targetNamespace(namespace), cmp.Or(m.spec.ClaimMapping[namespace+"/"+name], m.spec.ClaimMapping[name], name)
+}
+
+// checkDistinct refuses a target that is the source. Two contexts, and two addresses, can lead to one cluster.
+func (m *migration) checkDistinct(ctx context.Context) error {
+	for _, name := range m.target.namespaces {
+		if !slices.Contains(m.source.namespaces, name) {
+			continue
+		}
+		here, hereErr := m.source.client.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
+		there, thereErr := m.target.client.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
+		if hereErr == nil && thereErr == nil && here.UID == there.UID || m.source.client.Config.Host == m.target.client.Config.Host {
+			return api.Problemf("choose another --to-context, or give a --namespace-mapping", "namespace %s of context %s is the source itself", name, m.toContext)
+		}
+	}
+	return nil
+}
+
+// check reports all that would make the migration fail, and changes nothing. It returns the claims that move.
+func (m *migration) check(ctx context.Context, survey *workload.Survey) (claimList, error) {
+	if err := m.checkRepository(ctx); err != nil {
+		return nil, err
+	}
+	claims, err := m.sourceClaims(ctx)
+	if err != nil {
+		return nil, err
+	}
+	moving := survey.Movable()
+	for _, w := range moving {
+		if tool := w.Reconciler(); tool != "" {
+			m.warn(fmt.Sprintf("%s manages %s: suspend it first, or it will start the source again", tool, w.Ref()))
+		}
+	}
+	problems := []error{
+		m.source.workloads.Refusals(ctx, survey, claims.keys()),
+		m.source.workloads.TryStop(ctx, workload.Refs(moving)),
+		m.checkTargetIdle(ctx, workload.Refs(moving)),
+		m.checkManifests(ctx, claims, workload.Refs(moving)),
+		m.checkClasses(ctx, claims),
+	}
+	for i := range claims {
+		problems = append(problems, m.checkClaimIsFree(ctx, &claims[i]))
+	}
+	for _, w := range moving {
+		problems = append(problems, m.checkClaimsLeftBehind(ctx, w, claims.keys()))
+	}
+	if m.spec.DryRun && len(claims) > 0 {
+		problems = append(problems, m.checkBackup(ctx, claims))
+	}
+	return claims, errors.Join(problems...)
+}
+
+func (m *migration) checkRepository(ctx context.Context) error {
+	here, err := m.source.env.RepositoryOf(ctx, m.source.setup)
+	if err != nil {
+		return err
+	}
+	there, err := m.target.env.RepositoryOf(ctx, m.target.setup)
+	if err != nil {
+		return fmt.Errorf("context %s: %w", m.toContext, err)
+	}
+	if here.ID() != there.ID() {
+		return api.Problemf("run init on the target with the source's repository and password",
+			"the source is set up on %s, and %s on another repository, %s", m.source.setup.Repository, m.toContext, m.target.setup.Repository)
+	}
+	return nil
+}
+
+func (m *migration) checkTargetIdle(ctx context.Context, refs []workload.Ref) error {
+	survey, err := m.target.workloads.Survey(ctx)
+	if err != nil {
+		return fmt.Errorf("context %s: %w", m.toContext, err)
+	}
+	if busy := survey.Busy(m.counterparts(refs)); busy != "" {
+		return api.Problemf("stop or delete it there, or give a --namespace-mapping", "%s already runs on %s", busy, m.toContext)
+	}
+	return nil
+}
+
+// checkManifests has the target's server judge every object.
+func (m *migration) checkManifests(ctx context.Context, claims claimList, refs []workload.Ref) error {
+	manifests, warnings, err := resources.Export(ctx, m.source.client.Config, m.spec)
+	if err != nil {
+		return err
+	}
+	for _, warning := range warnings {
+		m.warn(warning)
+	}
+	spec := m.restoreSpec(onceStopped)
+	spec.DryRun = true
+	trial, err := resources.NewRestore(ctx, m.target.client.Config, manifests, spec)
+	if err != nil {
+		return err
+	}
+	keys := make([]string, len(claims))
+	for i := range claims {
+		namespace, name := m.targetClaim(claims[i].Namespace, claims[i].Name)
+		keys[i] = namespace + "/" + name
+	}
+	if err := trial.BeforeVolumes(ctx, keys); err != nil {
+		return err
+	}
+	if err := trial.AfterVolumes(ctx, nil); err != nil {
+		return err
+	}
+	m.result.Status.Objects = trial.Results()
+	return m.checkObjects(m.result.Status.Objects, refs)
+}
+
+// checkObjects judges a restore's results. The target may keep its own settings, but not its own workloads.
+func (m *migration) checkObjects(objects []api.ObjectResult, refs []workload.Ref) error {
+	var problems []error
+	missing := m.counterparts(refs)
+	for _, object := range objects {
+		ref := workload.Ref{Kind: object.Kind, Namespace: object.Namespace, Name: object.Name}
+		isWorkload := workload.IsKind(object.APIVersion, object.Kind)
+		missing = slices.DeleteFunc(missing, func(other workload.Ref) bool { return isWorkload && other == ref })
+		switch {
+		case object.Outcome == api.ObjectFailed:
+			problems = append(problems, api.Problemf("mend that, or leave it behind with the label "+api.LabelExclude+"=true",
+				"%s cannot be restored on %s: %s", ref, m.toContext, object.Message))
+		case object.Outcome == api.ObjectDiffers && isWorkload:
+			problems = append(problems, api.Problemf("delete it there, or add --overwrite-manifests", "%s exists on %s, and %s", ref, m.toContext, object.Message))
+		case object.Outcome == api.ObjectDiffers:
+			m.warn(fmt.Sprintf("%s keeps its own %s: %s", m.toContext, ref, object.Message))
+		}
+	}
+	for _, ref := range missing {
+		problems = append(problems, api.Problemf("to leave a workload behind, give it the label "+api.LabelExclude+"=true",
+			"%s would be stopped, but is not among the exported objects", ref))
+	}
+	return errors.Join(problems...)
+}
+
+func (m *migration) checkClasses(ctx context.Context, claims claimList) error {
+	var problems []error
+	seen := map[string]bool{"": true}
+	for _, claim := range claims {
+		if claim.Spec.StorageClassName == nil || seen[*claim.Spec.StorageClassName] {
+			continue
+		}
+		from := *claim.Spec.StorageClassName
+		seen[from] = true
+		to := cmp.Or(m.spec.StorageClassMapping[from], from)
+		_, err := m.target.client.StorageV1().StorageClasses().Get(ctx, to, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			err = api.Problemf("create it there, or choose another with --storage-class-mapping "+from+"=CLASS", "%s has no storage class %s", m.toContext, to)
+		}
+		if !apierrors.IsForbidden(err) {
+			problems = append(problems, err)
+		}
+	}
+	return errors.Join(problems...)
+}
+
+// checkClaimIsFree lets a claim pass that an earlier migration has staged.
+func (m *migration) checkClaimIsFree(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	namespace, name := m.targetClaim(claim.Namespace, claim.Name)
+	there, err := m.target.client.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil || m.spec.OverwriteVolumes || there.Annotations[plan.AnnotationRestoring] == plan.Staged {
+		return cluster.IgnoreNotFound(err)
+	}
+	return api.Problemf("add --overwrite-volumes to replace its data", "claim %s/%s exists on %s", namespace, name, m.toContext)
+}
+
+// checkClaimsLeftBehind refuses a workload that would wait for ever for a claim that stays.
+func (m *migration) checkClaimsLeftBehind(ctx context.Context, w *workload.Workload, moving []string) error {
+	for _, claim := range w.Claims() {
+		if slices.Contains(moving, w.Namespace+"/"+claim) {
+			continue
+		}
+		namespace, name := m.targetClaim(w.Namespace, claim)
+		_, err := m.target.client.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			return api.Problemf("create it on the target", "%s needs claim %s, which does not move and is not on %s", w.Ref(), claim, m.toContext)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}

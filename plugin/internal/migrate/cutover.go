@@ -1,0 +1,190 @@
+package migrate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"snapbackup/internal/cluster"
+	"snapbackup/pkg/api"
+	"snapbackup/plugin/internal/cli"
+	"snapbackup/plugin/internal/migrate/internal/workload"
+)
+
+// cutOver moves the application. Its order is what keeps one copy live, and every write:
+//
+//  1. Stop the source's workloads, noting on each how it ran, and wait until no pod is left.
+//  2. Back up and restore. The workloads arrive as they were saved: stopped, and with their notes.
+//  3. Make sure that the source has not run meanwhile, and mark it as moved.
+//  4. Start the target from its notes.
+//
+// Until 4 the target has never run, so going back is only starting the source. From the mark on the target may
+// be ahead of the source, so a later run copies nothing and only repeats 4.
+func (m *migration) cutOver(ctx context.Context) error {
+	// The first copy may have taken hours.
+	survey, err := m.source.workloads.Survey(ctx)
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(survey.Movable(), hasMoved) {
+		m.result.Status.RunningOn = unknown
+		return errors.New("another migration has moved the application meanwhile")
+	}
+	claims, err := m.sourceClaims(ctx)
+	if err != nil {
+		return err
+	}
+	if err := m.source.workloads.Refusals(ctx, survey, claims.keys()); err != nil {
+		return err
+	}
+	refs := workload.Refs(survey.Movable())
+	m.result.Status.Workloads, m.result.Status.RunningOn = refs, nowhere
+
+	// Jobs end by themselves, and may need the rest of the application until they have.
+	cronJobs := slices.DeleteFunc(slices.Clone(refs), func(ref workload.Ref) bool { return ref.Kind != workload.CronJob })
+	if _, err := m.stop(ctx, &m.source, cronJobs, nil); err != nil {
+		return m.putBack(ctx, refs, err)
+	}
+	m.say("Stopping %s", cli.Count(len(refs), "workload"))
+	m.downSince = time.Now()
+	if err := m.handOver(ctx, refs, claims.keys()); err != nil {
+		return m.putBack(ctx, refs, err)
+	}
+	return m.startTarget(ctx, refs, true)
+}
+
+// stop stops workloads, and waits until none of their pods is left, nor any other that has one of the claims.
+func (m *migration) stop(ctx context.Context, s *site, refs []workload.Ref, claims []string) (*workload.Survey, error) {
+	if err := s.workloads.Stop(ctx, refs); err != nil {
+		return nil, err
+	}
+	survey, err := m.await(ctx, s, m.stopTimeout, func(survey *workload.Survey) string {
+		if busy := cmp.Or(survey.Busy(refs), survey.Mounting(claims)); busy != "" {
+			return busy + " to stop"
+		}
+		return ""
+	})
+	if _, late := errors.AsType[*timeoutError](err); late {
+		return nil, api.Problemf("raise --stop-timeout, or find what keeps it running", "%w", err)
+	}
+	return survey, err
+}
+
+func (m *migration) handOver(ctx context.Context, refs []workload.Ref, claims []string) error {
+	stopped, err := m.stop(ctx, &m.source, refs, claims)
+	if err != nil {
+		return err
+	}
+	if err := m.copyTheRest(ctx, refs); err != nil {
+		return err
+	}
+	if err := errors.Join(m.checkObjects(m.result.Status.Objects, refs), m.checkArrived(ctx, refs), m.checkStayedStopped(ctx, stopped, claims)); err != nil {
+		return err
+	}
+	if err := m.source.workloads.MarkMoved(ctx, refs, m.destination); err != nil {
+		return err
+	}
+	return context.Cause(ctx)
+}
+
+func (m *migration) copyTheRest(ctx context.Context, refs []workload.Ref) error {
+	m.say("Copying what has changed")
+	claims, err := m.sourceClaims(ctx)
+	if err != nil {
+		return err
+	}
+	// Cancelling a Job takes a while, and the application need not wait for that.
+	defer cluster.Background(context.WithoutCancel(ctx), func(copying context.Context) {
+		select {
+		case <-copying.Done():
+		case <-ctx.Done():
+			if m.source.workloads.Start(context.WithoutCancel(ctx), refs) == nil { // If not, putBack says why.
+				m.endDowntime()
+			}
+		}
+	})()
+	restored, err := m.transfer(ctx, onceStopped, claims)
+	if restored != nil {
+		m.result.Status.Volumes, m.result.Status.Objects = restored.Status.Volumes, restored.Status.Objects
+	}
+	return err
+}
+
+// checkArrived makes sure that each workload is on the target, stopped, and knows how to start.
+func (m *migration) checkArrived(ctx context.Context, refs []workload.Ref) error {
+	survey, err := m.target.workloads.Survey(ctx)
+	if err != nil {
+		return err
+	}
+	for _, ref := range m.counterparts(refs) {
+		if w := survey.Find(ref); w == nil || w.Note() == nil {
+			return api.Problemf("see that nothing else deploys to the target", "%s is not on the target as it was restored", ref)
+		}
+	}
+	return nil
+}
+
+// checkStayedStopped fails if anything may have written to the source since its last backup.
+// A generation tells even of a workload that was scaled up and down again.
+func (m *migration) checkStayedStopped(ctx context.Context, stopped *workload.Survey, claims []string) error {
+	now, err := m.source.workloads.Survey(ctx)
+	if err != nil {
+		return err
+	}
+	const hint = "switch off whatever changed it, such as a GitOps controller, and run migrate again"
+	for _, w := range now.Movable() {
+		if before := stopped.Find(w.Ref()); before == nil || before.UID != w.UID || before.Generation != w.Generation || w.Note() == nil {
+			return api.Problemf(hint, "%s was changed during the cut-over, so the copy may be out of date", w.Ref())
+		}
+	}
+	if pod := now.Mounting(claims); pod != "" {
+		return api.Problemf(hint, "%s appeared during the cut-over, so the copy may be out of date", pod)
+	}
+	return m.source.workloads.Refusals(ctx, now, claims)
+}
+
+// putBack starts the source again after cause, whether or not ctx has ended. The target must not be running.
+func (m *migration) putBack(ctx context.Context, refs []workload.Ref, cause error) error {
+	m.say("Putting the source back")
+	if err := m.source.workloads.Start(context.WithoutCancel(ctx), refs); err != nil {
+		return errors.Join(cause, err)
+	}
+	m.result.Status.RunningOn = onSource
+	m.say("The source is as it was")
+	return cause
+}
+
+// startTarget starts the target, and waits until it is ready. With untouched set the target has not run before,
+// and the source is put back if it turns out that it cannot.
+func (m *migration) startTarget(ctx context.Context, refs []workload.Ref, untouched bool) error {
+	m.say("Starting %s on %s", cli.Count(len(refs), "workload"), m.toContext)
+	counterparts := m.counterparts(refs)
+	m.result.Status.RunningOn = onTarget
+	// Half an application serves nobody, so an interrupt has to wait for this.
+	startErr := m.target.workloads.Start(context.WithoutCancel(ctx), counterparts)
+	_, err := m.await(ctx, &m.target, m.readyTimeout, func(survey *workload.Survey) string {
+		untouched = untouched && !survey.HaveRun(counterparts)
+		if startErr != nil {
+			return ""
+		}
+		return survey.NotReady(counterparts)
+	})
+	_, late := errors.AsType[*timeoutError](err)
+	if err = errors.Join(startErr, err); err == nil {
+		return nil
+	}
+	if untouched && late {
+		m.say("Nothing has run on %s; stopping it again", m.toContext)
+		if _, stopErr := m.stop(context.WithoutCancel(ctx), &m.target, counterparts, nil); stopErr != nil {
+			err = errors.Join(err, stopErr)
+		} else {
+			m.result.Status.RunningOn = nowhere
+			return m.putBack(ctx, refs, api.Problemf("mend that, and run migrate again with --overwrite-volumes --overwrite-manifests",
+				"the target did not start: %w", err))
+		}
+	}
+	return api.Problemf("run migrate again to go on waiting, or go back, without what the target has written: "+m.undoCommand(),
+		"the application has moved to %s, but is not known to be ready: %w", m.toContext, err)
+}

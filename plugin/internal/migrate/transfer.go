@@ -1,0 +1,83 @@
+package migrate
+
+import (
+	"context"
+	"fmt"
+
+	"snapbackup/pkg/api"
+	"snapbackup/plugin/internal/backup"
+	"snapbackup/plugin/internal/cli"
+	"snapbackup/plugin/internal/restore"
+)
+
+// pass is one of a migration's two copies. Its value ends the backup's name.
+type pass string
+
+const (
+	whileRunning pass = "copy"
+	onceStopped  pass = "final"
+)
+
+func (m *migration) backupSpec(p pass, claims claimList) api.Spec {
+	spec := m.spec
+	spec.NamespaceMapping, spec.StorageClassMapping, spec.ClaimMapping = nil, nil, nil
+	spec.OverwriteVolumes, spec.OverwriteManifests = false, false
+	spec.Claims = claims.keys()
+	if p == whileRunning {
+		// Only the Namespaces, or a cluster-wide restore would create them without their labels.
+		spec.IncludeManifests, spec.IncludeResources = m.target.setup.ClusterWide, []string{"namespaces"}
+		if !spec.IncludeManifests {
+			spec.IncludeResources, spec.ExcludeResources = nil, nil
+		}
+	}
+	return spec
+}
+
+func (m *migration) restoreSpec(p pass) api.Spec {
+	spec := m.spec
+	spec.ExcludeResources, spec.SnapshotClasses, spec.CloneStorageClass, spec.CloneAccessMode, spec.AllowLive = nil, nil, "", "", false
+	if p == whileRunning {
+		spec.Stage, spec.IncludeManifests, spec.OverwriteManifests = true, m.target.setup.ClusterWide, false
+	}
+	return spec
+}
+
+func (m *migration) checkBackup(ctx context.Context, claims claimList) error {
+	_, err := backup.Run(ctx, m.source.env, m.backupName(whileRunning), m.backupSpec(whileRunning, claims))
+	return err
+}
+
+func (m *migration) backupName(p pass) string { return m.result.Metadata.Name + "-" + string(p) }
+
+// transfer backs the source up and restores that on the target. Anything short of complete is an error,
+// which may come with the restore's record.
+func (m *migration) transfer(ctx context.Context, p pass, claims claimList) (*api.Record, error) {
+	saved, err := backup.Run(ctx, m.source.env, m.backupName(p), m.backupSpec(p, claims))
+	if err == nil {
+		err = m.judge(saved)
+	}
+	if err != nil {
+		return nil, err
+	}
+	m.result.Status.Backups = append(m.result.Status.Backups, saved.Metadata.Name)
+	restored, err := restore.Run(ctx, m.target.env, saved.Status.SnapshotID, m.restoreSpec(p))
+	if err == nil {
+		err = m.judge(restored)
+	}
+	return restored, err
+}
+
+func (m *migration) judge(record *api.Record) error {
+	for _, warning := range record.Status.Warnings {
+		m.warn(warning)
+	}
+	for _, volume := range record.Status.Volumes {
+		for _, warning := range volume.Warnings {
+			m.warn(fmt.Sprintf("%s: %s", volume.Key(), warning))
+		}
+	}
+	if record.Status.Phase != api.Completed {
+		return api.Problemf("mend that, and run migrate again", "%s did not complete: %s", cli.NameOf(record), record.Status.Message)
+	}
+	return nil
+}
