@@ -12,6 +12,7 @@ import (
 	"snapbackup/plugin/internal/cli"
 	"snapbackup/plugin/internal/diff"
 	"snapbackup/plugin/internal/maintain"
+	"snapbackup/plugin/internal/migrate"
 	"snapbackup/plugin/internal/restore"
 	"snapbackup/plugin/internal/runs"
 	"snapbackup/plugin/internal/schedule"
@@ -43,7 +44,7 @@ Nothing stays running in the cluster, and the bucket is a restic repository.`,
 		return cli.Usage(api.Problemf("see: "+cmd.CommandPath()+" --help", "%w", err))
 	})
 	root.AddCommand(backup.Command(env), restore.Command(env), schedule.Command(env), versionCommand(env), optionsCommand())
-	for _, commands := range []func(*cli.Env) []*cobra.Command{setup.Commands, runs.Commands, browse.Commands, maintain.Commands, diff.Commands} {
+	for _, commands := range []func(*cli.Env) []*cobra.Command{setup.Commands, runs.Commands, browse.Commands, maintain.Commands, diff.Commands, migrate.Commands} {
 		root.AddCommand(commands(env)...)
 	}
 	root.InitDefaultCompletionCmd()
