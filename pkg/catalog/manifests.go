@@ -43,8 +43,6 @@ func (c *Catalog) SaveManifests(ctx context.Context, lock *repo.Lock, source, na
 			if err != nil {
 				return err
 			}
-			// Secrets are among them, and restic and download write files with this mode.
-			node.Mode = 0o600
 			dir.sub(strings.Split(path.Clean(parents), "/")...).add(node)
 		}
 		return nil

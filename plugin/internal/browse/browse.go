@@ -20,6 +20,9 @@ import (
 	"snapbackup/plugin/internal/cli"
 )
 
+// volumeDepth is that of volumes/NAMESPACE/CLAIM.
+const volumeDepth = 3
+
 // Commands returns the package's commands.
 func Commands(env *cli.Env) []*cobra.Command {
 	return []*cobra.Command{listCommand(env), describeCommand(env), lsCommand(env), downloadCommand(env), deleteCommand(env)}
@@ -120,6 +123,9 @@ func isWithin(file, dir string) bool { return dir == "" || strings.HasPrefix(fil
 
 // walk visits what is beneath dir, each folder before its entries. It goes into subfolders if recursive.
 func (c contents) walk(ctx context.Context, dir repo.Node, dirPath string, recursive bool, visit func(string, repo.Node) error) error {
+	if strings.Count(dirPath, "/") > repo.MaxDepth+volumeDepth {
+		return fmt.Errorf("folders nest deeper than the limit of %d beneath %.100q", repo.MaxDepth, "/"+dirPath)
+	}
 	nodes, err := c.repo.LoadTree(ctx, dir.Subtree)
 	if err != nil {
 		return fmt.Errorf("cannot read %q: %w", "/"+dirPath, err)

@@ -2,6 +2,7 @@ package browse
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -60,11 +61,7 @@ func printDescription(out io.Writer, record *api.Record) error {
 		d.field(0, "Took", cli.Span(status.CompletionTime.Sub(meta.CreationTimestamp)))
 	}
 	if record.Kind == api.KindBackup {
-		manifests := "not included"
-		if record.Spec.IncludeManifests {
-			manifests = cli.Count(status.ManifestCount, "object")
-		}
-		d.field(0, "Manifests", manifests)
+		d.field(0, "Manifests", cmp.Or(manifestCount(record), "not included"))
 		d.field(0, "Size", cli.Bytes(status.Size))
 		d.uploaded(0, status.Uploaded)
 	}

@@ -207,10 +207,14 @@ func volumeCount(record *api.Record) string {
 }
 
 func manifestCount(record *api.Record) string {
-	if !record.Spec.IncludeManifests {
+	switch {
+	case !record.Spec.IncludeManifests:
 		return ""
+	case isOpen(record) && record.Status.ManifestCount == 0:
+		return "requested" // A run counts them when it commits.
+	default:
+		return strconv.Itoa(record.Status.ManifestCount)
 	}
-	return strconv.Itoa(record.Status.ManifestCount)
 }
 
 func age(t time.Time) string {
