@@ -1,0 +1,184 @@
+package e2e
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"snapbackup/pkg/api"
+	"snapbackup/test/internal/lab"
+)
+
+const migratingExtras = `---
+apiVersion: batch/v1
+kind: CronJob
+metadata: {name: report}
+spec:
+  schedule: "0 0 29 2 *"
+  jobTemplate: {spec: {template: {spec: {restartPolicy: Never, containers: [{name: main, image: ` + lab.BusyboxImage + `}]}}}}
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata: {name: web}
+spec: {maxReplicas: 1, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: gadgets.$NAMESPACE.test}
+spec:
+  group: $NAMESPACE.test
+  scope: Namespaced
+  names: {kind: Gadget, plural: gadgets}
+  versions:
+  - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
+`
+
+func TestMigrateWithTheManualsScript(t *testing.T) {
+	t.Parallel()
+	source, target := migrationPair(t, "-new")
+	const scriptPath = "../../manifests/examples/migrate.sh"
+	script, scriptErr := os.ReadFile(scriptPath)
+	manual, manualErr := os.ReadFile("../../docs/migration.md")
+	if scriptErr != nil || manualErr != nil || !strings.Contains(string(manual), string(script)) {
+		t.Fatalf("the manual does not show the script: %v, %v", scriptErr, manualErr)
+	}
+
+	source.Apply(movingWorkload{
+		kind: "StatefulSet", name: "db", script: idleScript, claims: []string{"data"}, templated: true,
+		spec: "replicas: 2, podManagementPolicy: Parallel, persistentVolumeClaimRetentionPolicy: {whenScaled: Delete},",
+	}.String() +
+		movingWorkload{kind: "Deployment", name: "web", script: idleScript, claims: []string{"uploads", "cache"}}.String() +
+		movingWorkload{kind: "DaemonSet", name: "agent", script: idleScript}.String() + migratingExtras)
+	gadgets := "gadgets." + source.Namespace + ".test"
+	t.Cleanup(func() {
+		crds := schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
+		_ = target.Dynamic.Resource(crds).Delete(context.Background(), gadgets, metav1.DeleteOptions{}) // Absent if the test failed early.
+	})
+	volumes := []struct{ selector, claim, want string }{
+		{selector: "apps.kubernetes.io/pod-index=0", claim: "data"}, {selector: "apps.kubernetes.io/pod-index=1", claim: "data"},
+		{selector: "app=web", claim: "uploads"}, {selector: "app=web", claim: "cache"},
+	}
+	for i, volume := range volumes {
+		pod := source.AwaitPod(volume.selector, lab.IsReady).Name
+		source.Fill(pod, volume.claim)
+		volumes[i].want = source.Fingerprint(pod, "/mnt/"+volume.claim)
+	}
+	source.Apply("{apiVersion: $NAMESPACE.test/v1, kind: Gadget, metadata: {name: one}, spec: {size: 3}}")
+
+	cmd := exec.CommandContext(t.Context(), scriptPath, "a", "b", source.Namespace,
+		"--namespace-mapping", source.Namespace+"="+target.Namespace, "--storage-class-mapping", "standard=alternate")
+	cmd.Env = source.Command().Env
+	if output, err := cmd.CombinedOutput(); err != nil || !strings.Contains(string(output), "is ready on b after") {
+		t.Fatalf("%v:\n%s", err, output)
+	}
+
+	expectField(t, target, "statefulset/db", "{.status.readyReplicas} {.spec.persistentVolumeClaimRetentionPolicy.whenScaled}", "2 Delete")
+	expectField(t, target, "deployment/web", "{.status.readyReplicas}", "1")
+	expectField(t, target, "daemonset/agent", "{.status.numberReady}{.spec.template.spec.nodeSelector}", "1")
+	expectField(t, target, "cronjob/report", "{.spec.suspend}", "false")
+	expectField(t, target, gadgets+"/one", "{.spec.size}", "3")
+	expectField(t, target, "pvc", "{.items[*].spec.storageClassName}", "alternate alternate alternate alternate")
+	for _, volume := range volumes {
+		if got := target.Fingerprint(target.AwaitPod(volume.selector, lab.IsReady).Name, "/mnt/"+volume.claim); got != volume.want {
+			t.Errorf("%s of %s has:\n%s\nwant:\n%s", volume.claim, volume.selector, got, volume.want)
+		}
+	}
+	expectScale(t, source, "statefulset/db", 0)
+	expectField(t, source, "cronjob/report", "{.spec.suspend}", "true")
+	expectField(t, source, "daemonset/agent", "{.status.currentNumberScheduled}", "0")
+	expectField(t, source, "pvc", "{.items[*].metadata.name}{.items[*].metadata.deletionTimestamp}", "cache data-db-0 data-db-1 uploads")
+	source.AssertNoLeftovers()
+	target.AssertNoLeftovers()
+}
+
+func TestMigrateKeepsEveryLine(t *testing.T) {
+	t.Parallel()
+	source, target := migrationPair(t, "")
+	source.Apply(lineWriter.String())
+	readyPodOf(source, "writer")
+	target.AsNamespaceAdmin()
+	user := source.AsNamespaceAdmin()
+
+	interrupted := user.Start(migrateToB()...)
+	interrupted.AwaitStderr("Copying what has changed")
+	source.AwaitPod("snapbackup/role=mover", func(*corev1.Pod) bool { return true })
+	interrupted.Signal(syscall.SIGINT)
+	expectMigration(t, interrupted.Wait().Expect(130), api.Failed, "source")
+	expectScale(t, source, "deployment/writer", 1)
+	expectField(t, target, "deployments", "{.items}", "[]")
+	readyPodOf(source, "writer")
+
+	got := expectMigration(t, user.Run(migrateToB()...), api.Completed, "target")
+	if got.Status.DowntimeSeconds < 1 || len(got.Status.Backups) != 2 || len(got.Status.Volumes) != 1 {
+		t.Errorf("got %+v", got.Status)
+	}
+	expectScale(t, source, "deployment/writer", 0)
+	expectScale(t, target, "deployment/writer", 1)
+
+	// The target is ahead now, so not even this may copy again.
+	again := expectMigration(t, user.Run(migrateToB("--overwrite-volumes", "--overwrite-manifests")...), api.Completed, "target")
+	if len(again.Status.Backups) != 0 {
+		t.Errorf("it copied again: %v", again.Status.Backups)
+	}
+	expectEveryLine(t, source, target)
+	source.AssertNoLeftovers()
+	target.AssertNoLeftovers()
+}
+
+// Not parallel: a cluster has one cluster-wide set-up.
+func TestMigrateClusterWide(t *testing.T) {
+	source := lab.New(t)
+	second := source.In(source.Namespace + "-second")
+	second.CreateNamespace()
+	second.Apply(movingWorkload{kind: "Deployment", name: "web", script: idleScript}.String())
+	source.Apply(lineWriter.String())
+	target := source.On("b").In(source.Namespace + "-new")
+	source.In("snapbackup").Init("--cluster-wide")
+	target.In("snapbackup").Init("--cluster-wide")
+	readyPodOf(source, "writer")
+
+	result := source.Run(migrateToB("--include-namespaces", source.Namespace+","+second.Namespace, "--namespace-mapping", source.Namespace+"="+target.Namespace)...)
+	expectMigration(t, result, api.Completed, "target")
+	expectField(t, second.On("b"), "deployment/web", "{.status.readyReplicas}", "1")
+	expectEveryLine(t, source, target)
+	target.In("snapbackup").AssertNoLeftovers()
+}
+
+// The measurement behind docs/performance.md:
+//
+//	MIGRATE_2GIB=1 test/lab/lab exec go test ./test/e2e -run '^$' -bench MigrateCutOver -timeout 30m
+func BenchmarkMigrateCutOver(b *testing.B) {
+	if os.Getenv("MIGRATE_2GIB") == "" {
+		b.Skip("it needs 10 GiB of disk: set MIGRATE_2GIB=1")
+	}
+	source, target := migrationPair(b, "")
+	// 1,000 files of 2 MiB and a bit. On SIGTERM it rewrites 10 of them, which is after the first copy.
+	const write = "head -c 2147484 /dev/urandom > /mnt/data/$i"
+	app := movingWorkload{
+		kind: "Deployment", name: "app", claims: []string{"data"},
+		script: "trap 'for i in $(seq 100 100 1000); do " + write + "; done; exit' TERM; sleep inf & wait",
+	}
+	source.Apply(strings.Replace(app.String(), "64Mi", "3Gi", 1))
+	source.Exec(readyPodOf(source, "app"), "for i in $(seq 1000); do "+write+"; done; sync")
+
+	got := expectMigration(b, source.Run(migrateToB()...), api.Completed, "target")
+	source.StartPod(lab.Pod{Name: "reader", Claims: []string{"data"}})
+	if target.Fingerprint(readyPodOf(target, "app"), "/mnt/data") != source.Fingerprint("reader", "/mnt/data") {
+		b.Error("the data differs")
+	}
+	volume := got.Status.Volumes[0]
+	percent := 100 * float64(volume.BytesDownloaded) / float64(volume.Size)
+	if percent < 0.99 || percent >= 3 {
+		b.Errorf("the cut-over downloaded %d of %d bytes", volume.BytesDownloaded, volume.Size)
+	}
+	b.ReportMetric(percent, "%downloaded")
+	b.ReportMetric(float64(volume.BytesDownloaded), "B-downloaded")
+	b.ReportMetric(got.Status.DowntimeSeconds, "s-downtime")
+}
