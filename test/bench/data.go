@@ -87,7 +87,7 @@ func appendRow(out []byte, random *rand.Rand, id int64) []byte {
 	out = append(append(out, ','), states[random.IntN(len(states))]...)
 	out = append(append(out, ','), cities[random.IntN(len(cities))]...)
 	out = strconv.AppendInt(append(out, ",EUR,"...), random.Int64N(100_000), 10)
-	return append(out, ",standard delivery\n"...)
+	return append(strconv.AppendUint(append(out, ",standard delivery,"...), random.Uint64(), 16), '\n')
 }
 
 func generateRows(dir string) error {

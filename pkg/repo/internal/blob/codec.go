@@ -69,7 +69,8 @@ var ErrMiscomputed = errors.New("data was corrupted in memory before its upload;
 
 // Encoder compresses and seals blobs, and proves each result by undoing it. It serves one goroutine.
 type Encoder struct {
-	zstd              *zstd.Encoder
+	// matcher only looks for repeats, which spares data that looks random a useless Huffman table.
+	zstd, matcher     *zstd.Encoder
 	compressed, check buffer
 }
 
@@ -79,14 +80,14 @@ func NewEncoder(thorough bool) *Encoder {
 	if thorough {
 		level = zstd.SpeedDefault
 	}
-	return &Encoder{zstd: must(zstd.NewWriter(nil,
-		zstd.WithEncoderLevel(level),
-		zstd.WithEncoderConcurrency(1),
-		zstd.WithEncoderCRC(false),
-		zstd.WithWindowSize(512<<10),
-		// Base64 and hexadecimal text has no matches, and still shrinks.
-		zstd.WithAllLitEntropyCompression(true),
-	))}
+	with := func(options ...zstd.EOption) *zstd.Encoder {
+		return must(zstd.NewWriter(nil, append(options, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false))...))
+	}
+	return &Encoder{
+		// Base64 and hexadecimal text has no repeats, and still shrinks if all literals are coded.
+		zstd:    with(zstd.WithEncoderLevel(level), zstd.WithWindowSize(512<<10), zstd.WithAllLitEntropyCompression(true)),
+		matcher: with(zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(probeFrom), zstd.WithNoEntropyCompression(true)),
+	}
 }
 
 // Compress returns what to seal: plain itself, or something shorter that is valid until the next call.
@@ -94,11 +95,32 @@ func (e *Encoder) Compress(plain []byte) ([]byte, error) {
 	if len(plain) == 0 || len(plain) >= probeFrom && !e.mayShrink(plain) {
 		return plain, nil
 	}
-	compressed := e.zstd.EncodeAll(plain, e.compressed.sized(min(len(plain)+1024, keptBuffer)))
+	encoder := e.zstd
+	if len(plain) < probeFrom && looksRandom(plain) {
+		encoder = e.matcher
+	}
+	compressed := encoder.EncodeAll(plain, e.compressed.sized(min(len(plain)+1024, keptBuffer)))
 	if len(compressed) >= len(plain) {
 		return plain, nil
 	}
 	return compressed, e.checkCompressed(compressed, plain)
+}
+
+// looksRandom counts the values among 128 bytes from across data. Random bytes have 101 on average, and text under 64.
+func looksRandom(data []byte) bool {
+	const samples, enough = 128, 92
+	if len(data) < samples {
+		return false
+	}
+	var seen [256]bool
+	values := 0
+	// An odd stride does not keep hitting the same byte of a record.
+	for i, stride := 0, (len(data)/samples-1)|1; i < samples; i++ {
+		if c := data[i*stride]; !seen[c] {
+			seen[c], values = true, values+1
+		}
+	}
+	return values >= enough
 }
 
 func (e *Encoder) checkCompressed(compressed, plain []byte) error {

@@ -1,11 +1,13 @@
 package fsys
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -61,10 +63,17 @@ func (d *Dir) Error(action, name string, err error) error {
 	return fmt.Errorf("%s %q: %w", action, d.Path(name), err)
 }
 
-// Open opens or creates an entry. It never waits for a FIFO.
-func (d *Dir) Open(name string, flags int) (fd int, err error) {
+// Open opens an entry. It never waits for a FIFO.
+func (d *Dir) Open(name string, flags int) (fd int, err error) { return d.open(name, flags, 0) }
+
+// Create creates a file, which must not exist.
+func (d *Dir) Create(name string, mode uint32) (fd int, err error) {
+	return d.open(name, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL, mode)
+}
+
+func (d *Dir) open(name string, flags int, mode uint32) (fd int, err error) {
 	err = Retry(func() (err error) {
-		fd, err = unix.Openat(d.FD, name, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0o600)
+		fd, err = unix.Openat(d.FD, name, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, mode)
 		return err
 	})
 	return fd, d.Error("open", name, err)
@@ -89,26 +98,43 @@ func (d *Dir) Stat(name string, st *unix.Stat_t) error {
 
 var direntBuffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
 
-// Names returns the entries' names, sorted.
-func (d *Dir) Names() ([]string, error) {
+// Listed is an entry as a directory lists it.
+type Listed struct {
+	Name string
+	// IsDir is a hint. Some file systems never give it.
+	IsDir bool
+}
+
+// The offsets of the fields of struct linux_dirent64.
+const (
+	direntLength = 16
+	direntType   = 18
+	direntName   = 19
+)
+
+// List returns the entries, sorted by name.
+func (d *Dir) List() ([]Listed, error) {
 	if _, err := unix.Seek(d.FD, 0, io.SeekStart); err != nil {
 		return nil, d.Error("list", "", err)
 	}
 	buf := direntBuffers.Get().(*[32 << 10]byte)
 	defer direntBuffers.Put(buf)
-	var names []string
-	for {
-		var n int
+	var entries []Listed
+	for n := -1; n != 0; {
 		if err := Retry(func() (err error) { n, err = unix.Getdents(d.FD, buf[:]); return err }); err != nil {
 			return nil, d.Error("list", "", err)
 		}
-		if n == 0 {
-			slices.Sort(names)
-			// A name comes twice if it is replaced during the listing.
-			return slices.Compact(names), nil
+		for rest := buf[:n]; len(rest) > 0; {
+			length := binary.NativeEndian.Uint16(rest[direntLength:])
+			if name := unix.ByteSliceToString(rest[direntName:length]); name != "." && name != ".." {
+				entries = append(entries, Listed{Name: name, IsDir: rest[direntType] == unix.DT_DIR})
+			}
+			rest = rest[length:]
 		}
-		_, _, names = unix.ParseDirent(buf[:n], -1, names)
 	}
+	slices.SortFunc(entries, func(a, b Listed) int { return strings.Compare(a.Name, b.Name) })
+	// A name comes twice if it is replaced during the listing.
+	return slices.CompactFunc(entries, func(a, b Listed) bool { return a.Name == b.Name }), nil
 }
 
 // Readlink returns a link's target.
@@ -137,12 +163,12 @@ func (d *Dir) Remove(name string) error {
 		return err
 	}
 	defer sub.Close()
-	names, err := sub.Names()
+	entries, err := sub.List()
 	if err != nil {
 		return err
 	}
-	for _, entry := range names {
-		if err := sub.Remove(entry); err != nil {
+	for _, entry := range entries {
+		if err := sub.Remove(entry.Name); err != nil {
 			return err
 		}
 	}

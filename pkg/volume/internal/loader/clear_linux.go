@@ -41,8 +41,8 @@ func (l *loader) isForeignLostFound(d *fsys.Dir, name string) bool {
 // clear removes from the target all that cannot be updated in place, before anything needs the space.
 // What remains is directories and regular files that the tree has too, with one name for each file.
 func (l *loader) clear(d *fsys.Dir, tree repo.ID, linked map[linkKey]bool) error {
-	names, err := d.Names()
-	if err != nil || len(names) == 0 {
+	entries, err := d.List()
+	if err != nil || len(entries) == 0 {
 		return err
 	}
 	reader, err := l.repo.OpenTree(l.ctx, tree)
@@ -51,7 +51,8 @@ func (l *loader) clear(d *fsys.Dir, tree repo.ID, linked map[linkKey]bool) error
 	}
 	var node repo.Node
 	more := true
-	for _, name := range names {
+	for _, entry := range entries {
+		name := entry.Name
 		for more && node.Name < name {
 			more = reader.Next(&node)
 		}

@@ -33,16 +33,23 @@ type file struct {
 
 func (f *file) error(action string, err error) error { return f.dir.Error(action, f.node.Name, err) }
 
+func (f *file) open(create bool) (int, error) {
+	switch {
+	case !create:
+		return f.dir.Open(f.node.Name, unix.O_RDWR)
+	case f.unborn && !f.dir.existed && len(f.node.Xattrs) == 0:
+		// Nobody else can enter a new directory yet, and this saves setting the mode.
+		return f.dir.Create(f.node.Name, uint32(f.node.Mode.Perm()))
+	}
+	return f.dir.Create(f.node.Name, 0o600)
+}
+
 // with calls use with the open file.
 func (f *file) with(use func(fd int) error) error {
 	if f.device != nil {
 		return use(int(f.device.Fd()))
 	}
-	flags := unix.O_RDWR
-	if f.unborn {
-		flags |= unix.O_CREAT | unix.O_EXCL
-	}
-	fd, err := f.dir.Open(f.node.Name, flags)
+	fd, err := f.open(f.unborn)
 	if err != nil {
 		return err
 	}
@@ -63,11 +70,7 @@ func (l *loader) addFile(d *dir, node *repo.Node) (err error) {
 		l.want(f, Blob{ID: node.Content[0], Size: int(node.Size)})
 		return nil
 	}
-	flags := unix.O_RDWR
-	if !f.existed {
-		flags |= unix.O_CREAT | unix.O_EXCL
-	}
-	fd, err := d.Open(node.Name, flags)
+	fd, err := f.open(!f.existed)
 	if err != nil {
 		return err
 	}

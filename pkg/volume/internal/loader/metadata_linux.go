@@ -32,12 +32,17 @@ func (l *loader) tolerate(entry fsys.Entry, action string, err error) error {
 // the other steps need permissions that it may take away.
 func (l *loader) setMetadata(entry fsys.Entry, node *repo.Node, existed bool) error {
 	mode := fsys.UnixMode(node.Mode)
-	err := entry.Chown(node.UID, node.GID)
-	if err != nil && node.Type == repo.TypeFile {
-		mode &^= unix.S_ISUID | unix.S_ISGID // They would grant the rights of the wrong user.
-	}
-	if err := l.tolerate(entry, "set the owner of", err); err != nil {
-		return err
+	// Looking is much cheaper than setting.
+	var st unix.Stat_t
+	isOwned := entry.FD != fsys.NoFD && unix.Fstat(entry.FD, &st) == nil && st.Uid == node.UID && st.Gid == node.GID
+	if !isOwned {
+		err := entry.Chown(node.UID, node.GID)
+		if err != nil && node.Type == repo.TypeFile {
+			mode &^= unix.S_ISUID | unix.S_ISGID // They would grant the rights of the wrong user.
+		}
+		if err := l.tolerate(entry, "set the owner of", err); err != nil {
+			return err
+		}
 	}
 	if err := l.tolerate(entry, "set the time of", entry.SetTime(node.ModTime)); err != nil {
 		return err
@@ -58,7 +63,7 @@ func (l *loader) setMetadata(entry fsys.Entry, node *repo.Node, existed bool) er
 			}
 		}
 	}
-	if node.Type == repo.TypeSymlink {
+	if node.Type == repo.TypeSymlink || isOwned && st.Mode&0o7777 == mode && len(node.Xattrs) == 0 {
 		return nil
 	}
 	return l.tolerate(entry, "set the mode of", entry.Chmod(mode))

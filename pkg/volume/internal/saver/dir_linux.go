@@ -1,13 +1,13 @@
 package saver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
-	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -16,143 +16,175 @@ import (
 	"snapbackup/pkg/volume/internal/fsys"
 )
 
+// One goroutine descends the tree in order, and hands batches of files and directories without subdirectories
+// to others. Blobs therefore reach the packs in about the order in which a restore asks for them.
 const (
 	// windowSize is how many entries of a directory are held as nodes at once.
 	windowSize = 1024
-	// batchSize is how many of them one goroutine takes.
-	batchSize = 32
+	batchSize  = 32
+	// wrappingDepth leaves room for the directories that a backup puts above a volume.
+	wrappingDepth = 8
+	// leafLinks is the link count of a directory with no subdirectory, on file systems that keep count.
+	leafLinks = 2
 )
 
 // item is an entry on its way into a tree. It is left out if its node ends up with no type.
-type item struct{ node, parent repo.Node }
-
-// parentDir yields the entries of a directory's earlier version. Without one, or past damage, it yields none.
-type parentDir struct {
-	reader *repo.TreeReader
-	next   repo.Node
+type item struct {
+	node   repo.Node
+	parent *repo.Node
 }
 
-// find returns the entry of that name, or a node with no type. Names must be asked for in order.
-func (p *parentDir) find(name string) repo.Node {
-	for p.reader != nil && p.next.Name < name {
-		if !p.reader.Next(&p.next) {
-			*p = parentDir{}
-		}
-	}
-	if p.next.Name != name {
-		return repo.Node{}
-	}
-	return p.next
+// join calls then once all the work that it counts is done, in the goroutine that finishes last.
+type join struct {
+	pending atomic.Int32
+	then    func()
 }
 
-func (s *saver) openParent(dir *fsys.Dir, parent *repo.Node) *parentDir {
-	if parent == nil || parent.Type != repo.TypeDir {
-		return &parentDir{}
-	}
-	reader, err := s.Repo.OpenTree(s.ctx, parent.Subtree)
-	if err != nil && s.ctx.Err() == nil {
-		s.Meter.Warnf("reading all of %q, since its last backup cannot be read: %v", dir.Path(""), err)
-	}
-	return &parentDir{reader: reader}
+// newJoin returns a join that counts one piece of work, the caller's.
+func newJoin(then func()) *join {
+	j := &join{then: then}
+	j.pending.Store(1)
+	return j
 }
 
-func (s *saver) saveOpenDir(dir *fsys.Dir, parent, node *repo.Node) error {
-	if dir.Depth > repo.MaxDepth-wrappingDepth {
-		return dir.Error("save", "", fmt.Errorf("directories nest deeper than the limit of %d", repo.MaxDepth-wrappingDepth))
+func (j *join) done() {
+	if j.pending.Add(-1) == 0 {
+		j.then()
 	}
-	if _, err := s.describeOpen(dir.Self(), unix.S_IFDIR, node); err != nil {
-		return err
-	}
-	names, err := dir.Names()
-	if err != nil {
-		return err
-	}
-	earlier := s.openParent(dir, parent)
-	var builder repo.TreeBuilder
-	builder.Grow(len(names))
-	items := make([]item, min(len(names), windowSize))
-	for window := range slices.Chunk(names, windowSize) {
-		items = items[:len(window)]
-		for i, name := range window {
-			items[i] = item{node: repo.Node{Name: name}, parent: earlier.find(name)}
-		}
-		s.saveItems(dir, items)
-		if err := context.Cause(s.ctx); err != nil {
-			return err
-		}
-		for i := range items {
-			if items[i].node.Type == "" {
-				continue
-			}
-			if err := builder.Add(&items[i].node); err != nil {
-				return dir.Error("save", "", err)
-			}
-		}
-	}
-	node.Subtree, err = s.Writer.SaveBuiltTree(&builder)
-	return dir.Error("save", "", err)
 }
 
-// wrappingDepth leaves room for the directories that a backup puts above a volume.
-const wrappingDepth = 8
-
-// saveItems fills in the items, or fails the save.
-func (s *saver) saveItems(dir *fsys.Dir, items []item) {
-	var group sync.WaitGroup
-	for batch := range slices.Chunk(items, batchSize) {
-		s.share(&group, func() {
-			for i := 0; i < len(batch) && s.ctx.Err() == nil; i++ {
-				s.saveItem(&group, dir, &batch[i])
-			}
-		})
-	}
+// wait calls start, and then lends out the caller's walker until all that it started is done.
+func (s *saver) wait(start func(*join)) {
+	finished := make(chan struct{})
+	j := newJoin(func() { close(finished) })
+	start(j)
+	j.done()
 	<-s.walkers
-	group.Wait()
+	<-finished
 	s.walkers <- struct{}{}
 }
 
 // share hands work to a free walker, or else does it here. Waiting for one could deadlock a deep tree.
-func (s *saver) share(group *sync.WaitGroup, work func()) {
+func (s *saver) share(j *join, work func()) {
+	j.pending.Add(1)
 	select {
 	case s.walkers <- struct{}{}:
-		group.Go(func() {
-			defer func() { <-s.walkers }()
+		go func() {
 			work()
-		})
+			j.done()
+			<-s.walkers
+		}()
 	default:
 		work()
+		j.done()
 	}
 }
 
-func (s *saver) saveItem(group *sync.WaitGroup, dir *fsys.Dir, it *item) {
+// saveOpenDir starts to fill in a directory's item. When that is done or has failed, it calls finished.
+func (s *saver) saveOpenDir(dir *fsys.Dir, it *item, finished func(error)) {
+	if dir.Depth > repo.MaxDepth-wrappingDepth {
+		finished(dir.Error("save", "", fmt.Errorf("directories nest deeper than the limit of %d", repo.MaxDepth-wrappingDepth)))
+		return
+	}
+	_, err := s.describeOpen(dir.Self(), unix.S_IFDIR, &it.node)
+	entries, listErr := dir.List()
+	if err := cmp.Or(err, listErr); err != nil {
+		finished(err)
+		return
+	}
+	earlier := s.openParent(dir, it.parent)
+	var builder repo.TreeBuilder
+	builder.Grow(len(entries))
+	items := make([]item, min(len(entries), windowSize))
+	for ; len(entries) > windowSize; entries = entries[windowSize:] {
+		s.wait(func(j *join) { s.saveWindow(j, dir, entries, items, &earlier) })
+		if err := s.addItems(&builder, items); err != nil {
+			finished(dir.Error("save", "", err))
+			return
+		}
+	}
+	items = items[:len(entries)]
+	j := newJoin(func() {
+		err := s.addItems(&builder, items)
+		if err == nil {
+			it.node.Subtree, err = s.Writer.SaveBuiltTree(&builder)
+		}
+		finished(dir.Error("save", "", err))
+	})
+	s.saveWindow(j, dir, entries, items, &earlier)
+	j.done()
+}
+
+func (s *saver) addItems(builder *repo.TreeBuilder, items []item) error {
+	// After any failure the items are incomplete.
+	err := context.Cause(s.ctx)
+	for i := 0; i < len(items) && err == nil; i++ {
+		if items[i].node.Type != "" {
+			err = builder.Add(&items[i].node)
+		}
+	}
+	return err
+}
+
+// saveWindow starts to fill in items from as many of the entries.
+func (s *saver) saveWindow(j *join, dir *fsys.Dir, entries []fsys.Listed, items []item, earlier *parentDir) {
+	for i := range items {
+		items[i] = item{node: repo.Node{Name: entries[i].Name}, parent: earlier.find(entries[i].Name)}
+	}
+	for start := 0; start < len(items) && s.ctx.Err() == nil; {
+		if entries[start].IsDir {
+			s.saveItem(j, dir, &items[start])
+			start++
+			continue
+		}
+		end := start + 1
+		for end < min(len(items), start+batchSize) && !entries[end].IsDir {
+			end++
+		}
+		batch := items[start:end]
+		start = end
+		s.share(j, func() {
+			for i := 0; i < len(batch) && s.ctx.Err() == nil; i++ {
+				s.saveItem(j, dir, &batch[i])
+			}
+		})
+	}
+}
+
+func (s *saver) saveItem(j *join, dir *fsys.Dir, it *item) {
 	var st unix.Stat_t
 	err := dir.Stat(it.node.Name, &st)
-	if err == nil {
-		switch st.Mode & unix.S_IFMT {
-		case unix.S_IFDIR:
-			s.share(group, func() { s.conclude(dir, it, s.saveDir(dir, it)) })
-			return
-		case unix.S_IFSOCK:
-			return
-		case unix.S_IFREG:
-			err = s.saveFile(dir, &st, &it.parent, &it.node)
-		default:
-			err = s.saveSpecial(dir, &st, &it.node)
-		}
+	switch kind := st.Mode & unix.S_IFMT; {
+	case err != nil, kind == unix.S_IFSOCK:
+	case kind == unix.S_IFDIR && st.Nlink == leafLinks:
+		s.share(j, func() { s.saveDir(j, dir, it) })
+		return
+	case kind == unix.S_IFDIR:
+		s.saveDir(j, dir, it)
+		return
+	case kind == unix.S_IFREG:
+		err = s.saveFile(dir, &st, it.parent, &it.node)
+	default:
+		err = s.saveSpecial(dir, &st, &it.node)
 	}
 	s.conclude(dir, it, err)
 }
 
-func (s *saver) saveDir(dir *fsys.Dir, it *item) error {
+func (s *saver) saveDir(j *join, dir *fsys.Dir, it *item) {
 	sub, err := dir.OpenDir(it.node.Name)
 	if errors.Is(err, fs.ErrPermission) && dir.Depth == 0 && it.node.Name == "lost+found" && os.Geteuid() != 0 {
-		return nil
+		return
 	}
 	if err != nil {
-		return err
+		s.conclude(dir, it, err)
+		return
 	}
-	defer sub.Close()
-	return s.saveOpenDir(sub, &it.parent, &it.node)
+	j.pending.Add(1)
+	s.saveOpenDir(sub, it, func(err error) {
+		sub.Close()
+		s.conclude(dir, it, err)
+		j.done()
+	})
 }
 
 // conclude decides what an entry's error means for the save.

@@ -48,15 +48,15 @@ func (s *saver) measure(ctx context.Context, parent *fsys.Dir, name string) {
 		return
 	}
 	defer dir.Close()
-	names, _ := dir.Names()
-	for _, name := range names {
+	entries, _ := dir.List()
+	for _, entry := range entries {
 		var st unix.Stat_t
 		switch {
 		case ctx.Err() != nil || dir.Depth > repo.MaxDepth:
 			return
-		case dir.Stat(name, &st) != nil:
+		case dir.Stat(entry.Name, &st) != nil:
 		case st.Mode&unix.S_IFMT == unix.S_IFDIR:
-			s.measure(ctx, dir, name)
+			s.measure(ctx, dir, entry.Name)
 		case st.Mode&unix.S_IFMT == unix.S_IFREG:
 			s.Meter.Estimate.Add(st.Size)
 		}

@@ -122,9 +122,15 @@ func (s *saver) saveRoot() (repo.Node, error) {
 		}
 		defer dir.Close()
 		defer s.estimateSize(dir, &st)()
-		var node repo.Node
-		err = s.saveOpenDir(dir, s.Parent, &node)
-		return node, err
+		root := item{parent: s.Parent}
+		s.wait(func(j *join) {
+			j.pending.Add(1)
+			s.saveOpenDir(dir, &root, func(failure error) {
+				err = failure
+				j.done()
+			})
+		})
+		return root.node, err
 	case unix.S_IFBLK:
 		return s.saveDevice(path)
 	case unix.S_IFREG:
