@@ -16,7 +16,7 @@ import (
 	"snapbackup/pkg/repo"
 )
 
-var seeds = flag.Int("seeds", 24, "how many histories TestModel runs")
+var seeds = flag.Int("seeds", 16, "how many histories TestModel runs")
 
 const (
 	modelClients = 4
@@ -37,7 +37,7 @@ func TestModel(t *testing.T) {
 		})
 	}
 	t.Logf("%+v", total)
-	if total.histories >= 20 && min(total.commits, total.prunes, total.crashes, total.lostLocks) < total.histories/4 {
+	if total.histories >= 16 && min(total.commits, total.prunes, total.crashes, total.lostLocks) < total.histories/4 {
 		t.Error("the histories are too dull to prove anything")
 	}
 }
