@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"strings"
 
 	"snapbackup/pkg/api"
 	"snapbackup/pkg/repo"
@@ -187,33 +186,4 @@ func (x *extractor) setMetadata(e entry) {
 	if err := cmp.Or(x.root.Chtimes(e.path, e.node.ModTime, e.node.ModTime), x.root.Chmod(e.path, e.node.Mode.Perm())); err != nil {
 		x.meter.Warnf("cannot set the time or mode of %q: %v", e.path, err)
 	}
-}
-
-// localName writes as %XX each byte that the system refuses in a name.
-func localName(name, goos string) string {
-	if goos != "windows" && goos != "darwin" {
-		return name
-	}
-	var out strings.Builder
-	for i, c := range name {
-		refused := c == '\uFFFD' && !strings.HasPrefix(name[i:], "\uFFFD")
-		if goos == "windows" {
-			refused = refused || c < ' ' || strings.ContainsRune(`<>:"\|?*`, c) ||
-				i == len(name)-1 && (c == '.' || c == ' ') || i == 0 && isWindowsDevice(name)
-		}
-		if refused {
-			fmt.Fprintf(&out, "%%%02X", name[i])
-		} else {
-			out.WriteRune(c)
-		}
-	}
-	return out.String()
-}
-
-func isWindowsDevice(name string) bool {
-	base, _, _ := strings.Cut(strings.ToUpper(name), ".")
-	if len(base) == 4 && base[3] >= '0' && base[3] <= '9' {
-		return base[:3] == "COM" || base[:3] == "LPT"
-	}
-	return base == "CON" || base == "PRN" || base == "AUX" || base == "NUL"
 }

@@ -1,6 +1,18 @@
 package extract
 
-import "testing"
+import (
+	"strings"
+	"testing"
+	"unicode/utf8"
+)
+
+func TestLongNamesAreShortened(t *testing.T) {
+	start := "a" + strings.Repeat("é", 126)
+	one, other := localName(start+"1.yaml", "linux"), localName(start+"2.yaml", "linux")
+	if one == other || len(one) > maxName || !strings.HasSuffix(one, ".yaml") || !utf8.ValidString(one) {
+		t.Errorf("got %q and %q", one, other)
+	}
+}
 
 func TestLocalName(t *testing.T) {
 	for _, c := range []struct{ goos, name, want string }{
