@@ -122,7 +122,7 @@ func volumePath(v api.Volume) string { return path.Join(catalog.VolumesDir, v.Ke
 func isWithin(file, dir string) bool { return dir == "" || strings.HasPrefix(file+"/", dir+"/") }
 
 // walk visits what is beneath dir, each folder before its entries. It goes into subfolders if recursive.
-func (c contents) walk(ctx context.Context, dir repo.Node, dirPath string, recursive bool, visit func(string, repo.Node) error) error {
+func (c contents) walk(ctx context.Context, dir repo.Node, dirPath string, recursive bool, visit func(string, repo.Node)) error {
 	if strings.Count(dirPath, "/") > repo.MaxDepth+volumeDepth {
 		return fmt.Errorf("folders nest deeper than the limit of %d beneath %.100q", repo.MaxDepth, "/"+dirPath)
 	}
@@ -132,9 +132,7 @@ func (c contents) walk(ctx context.Context, dir repo.Node, dirPath string, recur
 	}
 	for _, node := range nodes {
 		file := path.Join(dirPath, node.Name)
-		if err := visit(file, node); err != nil {
-			return err
-		}
+		visit(file, node)
 		if recursive && node.Type == repo.TypeDir {
 			if err := c.walk(ctx, node, file, recursive, visit); err != nil {
 				return err

@@ -67,17 +67,15 @@ func (o *lsOptions) run(ctx context.Context, name, start string) error {
 		return err
 	}
 	var entries []entry
-	add := func(file string, node repo.Node) error {
-		entries = append(entries, entryOf(file, node))
-		return nil
-	}
+	add := func(file string, node repo.Node) { entries = append(entries, entryOf(file, node)) }
 	err = found.read(ctx, o.env, func(ctx context.Context) error {
 		node, err := found.find(ctx, start)
 		if err != nil {
 			return err
 		}
 		if node.Type != repo.TypeDir {
-			return add(start, node)
+			add(start, node)
+			return nil
 		}
 		return found.walk(ctx, node, start, o.recursive, add)
 	})

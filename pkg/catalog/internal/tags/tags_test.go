@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unicode/utf8"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -68,7 +69,7 @@ func TestAnyTextIsLegalForRestic(t *testing.T) {
 	record := sample()
 	record.Metadata.Name, record.Spec.Schedule, record.Status.Volumes[0].Name = awkward, awkward, awkward
 	tags := ForBackup(&record)
-	if joined := strings.Join(tags, ""); strings.ContainsAny(joined, ", \n\xff") {
+	if joined := strings.Join(tags, ""); strings.ContainsAny(joined, ", \n") || !utf8.ValidString(joined) {
 		t.Errorf("tags hold what restic would split or trim: %q", tags)
 	}
 	requireParses(t, tags, record)
