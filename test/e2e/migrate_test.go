@@ -108,7 +108,7 @@ func TestMigrateKeepsEveryLine(t *testing.T) {
 
 	interrupted := user.Start(migrateToB()...)
 	interrupted.AwaitStderr("Copying what has changed")
-	source.AwaitPod("snapbackup/role=mover", func(*corev1.Pod) bool { return true })
+	source.AwaitPod(movers, func(*corev1.Pod) bool { return true })
 	interrupted.Signal(syscall.SIGINT)
 	expectMigration(t, interrupted.Wait().Expect(130), api.Failed, "source")
 	expectScale(t, source, "deployment/writer", 1)
@@ -132,28 +132,33 @@ func TestMigrateKeepsEveryLine(t *testing.T) {
 	target.AssertNoLeftovers()
 }
 
-// Not parallel: a cluster has one cluster-wide set-up.
+// A cluster has one cluster-wide set-up, and that of a belongs to TestClusterWide. So this moves within b.
 func TestMigrateClusterWide(t *testing.T) {
-	source := lab.New(t)
-	second := source.In(source.Namespace + "-second")
+	t.Parallel()
+	source := lab.New(t).On("b")
+	second, home := source.In(source.Namespace+"-second"), source.In("snapbackup")
+	target, secondTarget := source.In(source.Namespace+"-new"), source.In(second.Namespace+"-new")
+	source.CreateNamespace()
+	source.Kubectl("label", "namespace", source.Namespace, "team=shop")
+	source.Apply(lineWriter.String())
 	second.CreateNamespace()
 	second.Apply(movingWorkload{kind: "Deployment", name: "web", script: idleScript}.String())
-	source.Apply(lineWriter.String())
-	target := source.On("b").In(source.Namespace + "-new")
-	source.In("snapbackup").Init("--cluster-wide")
-	target.In("snapbackup").Init("--cluster-wide")
+	home.Init("--cluster-wide")
 	readyPodOf(source, "writer")
 
-	result := source.Run(migrateToB("--include-namespaces", source.Namespace+","+second.Namespace, "--namespace-mapping", source.Namespace+"="+target.Namespace)...)
+	result := source.Run(migrateToB("--include-namespaces", source.Namespace+","+second.Namespace,
+		"--namespace-mapping", source.Namespace+"="+target.Namespace+","+second.Namespace+"="+secondTarget.Namespace)...)
 	expectMigration(t, result, api.Completed, "target")
-	expectField(t, second.On("b"), "deployment/web", "{.status.readyReplicas}", "1")
+	expectField(t, target, "namespace/"+target.Namespace, "{.metadata.labels.team}", "shop")
+	expectField(t, secondTarget, "deployment/web", "{.status.readyReplicas}", "1")
 	expectEveryLine(t, source, target)
-	target.In("snapbackup").AssertNoLeftovers()
+	home.AssertNoLeftovers()
+	home.Run("uninstall", "--cluster-wide")
 }
 
 // The measurement behind docs/performance.md:
 //
-//	MIGRATE_2GIB=1 test/lab/lab exec go test ./test/e2e -run '^$' -bench MigrateCutOver -timeout 30m
+//	MIGRATE_2GIB=1 test/lab/lab exec go test ./test/e2e -run '^$' -bench MigrateCutOver -benchtime 1x
 func BenchmarkMigrateCutOver(b *testing.B) {
 	if os.Getenv("MIGRATE_2GIB") == "" {
 		b.Skip("it needs 10 GiB of disk: set MIGRATE_2GIB=1")

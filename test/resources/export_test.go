@@ -185,7 +185,7 @@ func TestFilters(t *testing.T) {
 	equal(t, "-A has the API server's Service", slices.Contains(everywhere, "default/Service/kubernetes"), false)
 
 	for want, spec := range map[string]api.Spec{
-		`no kind "secrest"`: {ExcludeResources: []string{"secrest"}},
+		`no kind "nonsense"`: {ExcludeResources: []string{"nonsense"}},
 		"never exported":    {IncludeResources: []string{"events"}},
 		"cluster-scoped":    {IncludeResources: []string{"csidrivers"}},
 		"does not exist":    {Namespaces: []string{e.Namespace + "-not"}},
@@ -197,8 +197,8 @@ func TestFilters(t *testing.T) {
 	}
 
 	manifests, target := export(t, e, api.Spec{}), e.On("b")
-	_, err := resources.NewRestore(t.Context(), target.Config, manifests, api.Spec{IncludeResources: []string{"secrest"}})
-	contains(t, "restore", fmt.Sprint(err), `no kind "secrest"`)
+	_, err := resources.NewRestore(t.Context(), target.Config, manifests, api.Spec{IncludeResources: []string{"nonsense"}})
+	contains(t, "restore", fmt.Sprint(err), `no kind "nonsense"`)
 	restore(t, target, manifests, api.Spec{IncludeResources: []string{"secrets"}}).only(t, api.ObjectCreated)
 	equal(t, "restored", paths(e, export(t, target, api.Spec{})), []string{secret, namespace})
 }
