@@ -58,11 +58,6 @@ func TestMigratePutsTheSourceBack(t *testing.T) {
 	source, target := migrationPair(t, "")
 	source.Apply(movingWorkload{kind: "Deployment", name: "web", script: idleScript, podSpec: "nodeSelector: {kubernetes.io/hostname: a1},"}.String())
 	readyPodOf(source, "web")
-	expectOnSource := func() {
-		t.Helper()
-		expectScale(t, source, "deployment/web", 1)
-		expectScale(t, target, "deployment/web", 0)
-	}
 
 	// Something runs the source, if only for a moment, after it was stopped.
 	process := source.Start(migrateToB()...)
@@ -72,11 +67,12 @@ func TestMigratePutsTheSourceBack(t *testing.T) {
 	source.Kubectl("scale", "deployment/web", "--replicas=0")
 	process.Signal(syscall.SIGCONT)
 	expectMigration(t, process.Wait().Expect(1, "was changed during the cut-over"), api.Failed, "source")
-	expectOnSource()
+	expectScale(t, source, "deployment/web", 1)
 
 	// The target has no such node.
 	expectMigration(t, source.Try(migrateToB("--ready-timeout=1s", "--overwrite-manifests")...).Expect(1, "the target did not start"), api.Failed, "source")
-	expectOnSource()
+	expectScale(t, source, "deployment/web", 1)
+	expectScale(t, target, "deployment/web", 0)
 }
 
 func TestMigrateLeavesAStartedTargetAlone(t *testing.T) {

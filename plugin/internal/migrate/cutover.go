@@ -49,7 +49,9 @@ func (m *migration) cutOver(ctx context.Context) error {
 	}
 	m.say("Stopping %s", cli.Count(len(refs), "workload"))
 	m.downSince = time.Now()
-	if err := m.handOver(ctx, refs, claims.keys()); err != nil {
+	if err := m.handOver(ctx, refs, claims.keys()); errors.Is(err, errTargetChanged) {
+		return m.retreat(ctx, refs, err)
+	} else if err != nil {
 		return m.putBack(ctx, refs, err)
 	}
 	return m.startTarget(ctx, refs, true)
@@ -77,7 +79,7 @@ func (m *migration) handOver(ctx context.Context, refs []workload.Ref, claims []
 	if err != nil {
 		return err
 	}
-	if err := m.copyTheRest(ctx, refs); err != nil {
+	if err := m.copyTheRest(ctx, refs, stopped); err != nil {
 		return err
 	}
 	if err := errors.Join(m.checkObjects(m.result.Status.Objects, refs), m.checkArrived(ctx, refs), m.checkStayedStopped(ctx, stopped, claims)); err != nil {
@@ -89,7 +91,7 @@ func (m *migration) handOver(ctx context.Context, refs []workload.Ref, claims []
 	return context.Cause(ctx)
 }
 
-func (m *migration) copyTheRest(ctx context.Context, refs []workload.Ref) error {
+func (m *migration) copyTheRest(ctx context.Context, refs []workload.Ref, stopped *workload.Survey) error {
 	m.say("Copying what has changed")
 	claims, err := m.sourceClaims(ctx)
 	if err != nil {
@@ -105,12 +107,18 @@ func (m *migration) copyTheRest(ctx context.Context, refs []workload.Ref) error 
 			}
 		}
 	})()
-	restored, err := m.transfer(ctx, onceStopped, claims)
-	if restored != nil {
-		m.result.Status.Volumes, m.result.Status.Objects = restored.Status.Volumes, restored.Status.Objects
+	snapshotID, err := m.save(ctx, onceStopped, claims)
+	if err != nil {
+		return err
 	}
-	return err
+	// A workload that was saved while it ran would start on the target as soon as it is restored.
+	if err := m.checkStayedStopped(ctx, stopped, claims.keys()); err != nil {
+		return err
+	}
+	return m.load(ctx, onceStopped, snapshotID)
 }
+
+var errTargetChanged = errors.New("is not on the target as it was restored")
 
 // checkArrived makes sure that each workload is on the target, stopped, and knows how to start.
 func (m *migration) checkArrived(ctx context.Context, refs []workload.Ref) error {
@@ -120,7 +128,7 @@ func (m *migration) checkArrived(ctx context.Context, refs []workload.Ref) error
 	}
 	for _, ref := range m.counterparts(refs) {
 		if w := survey.Find(ref); w == nil || w.Note() == nil {
-			return api.Problemf("see that nothing else deploys to the target", "%s is not on the target as it was restored", ref)
+			return api.Problemf("see that nothing else deploys to the target", "%s %w", ref, errTargetChanged)
 		}
 	}
 	return nil
@@ -156,6 +164,17 @@ func (m *migration) putBack(ctx context.Context, refs []workload.Ref, cause erro
 	return cause
 }
 
+// retreat is putBack for a target that may be running. If that cannot be stopped, the source stays stopped.
+func (m *migration) retreat(ctx context.Context, refs []workload.Ref, cause error) error {
+	m.say("Stopping %s on %s again", cli.Count(len(refs), "workload"), m.toContext)
+	if _, err := m.stop(context.WithoutCancel(ctx), &m.target, m.counterparts(refs), nil); err != nil {
+		m.result.Status.RunningOn = unknown
+		return errors.Join(cause, api.Problemf("once the target is down, start the source with: "+m.undoCommand(), "cannot stop the target: %w", err))
+	}
+	m.result.Status.RunningOn = nowhere
+	return m.putBack(ctx, refs, cause)
+}
+
 // startTarget starts the target, and waits until it is ready. With untouched set the target has not run before,
 // and the source is put back if it turns out that it cannot.
 func (m *migration) startTarget(ctx context.Context, refs []workload.Ref, untouched bool) error {
@@ -176,14 +195,8 @@ func (m *migration) startTarget(ctx context.Context, refs []workload.Ref, untouc
 		return nil
 	}
 	if untouched && late {
-		m.say("Nothing has run on %s; stopping it again", m.toContext)
-		if _, stopErr := m.stop(context.WithoutCancel(ctx), &m.target, counterparts, nil); stopErr != nil {
-			err = errors.Join(err, stopErr)
-		} else {
-			m.result.Status.RunningOn = nowhere
-			return m.putBack(ctx, refs, api.Problemf("mend that, and run migrate again with --overwrite-volumes --overwrite-manifests",
-				"the target did not start: %w", err))
-		}
+		return m.retreat(ctx, refs, api.Problemf("mend that, and run migrate again with --overwrite-volumes --overwrite-manifests",
+			"the target did not start: %w", err))
 	}
 	return api.Problemf("run migrate again to go on waiting, or go back, without what the target has written: "+m.undoCommand(),
 		"the application has moved to %s, but is not known to be ready: %w", m.toContext, err)

@@ -155,7 +155,11 @@ func (m *migration) move(ctx context.Context, survey *workload.Survey) error {
 	}
 	if len(claims) > 0 {
 		m.say("Copying %s while the application runs", cli.Count(len(claims), "volume"))
-		if _, err := m.transfer(ctx, whileRunning, claims); err != nil {
+		snapshotID, err := m.save(ctx, whileRunning, claims)
+		if err != nil {
+			return err
+		}
+		if err := m.load(ctx, whileRunning, snapshotID); err != nil {
 			return err
 		}
 	}

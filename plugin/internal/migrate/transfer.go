@@ -49,22 +49,28 @@ func (m *migration) checkBackup(ctx context.Context, claims claimList) error {
 
 func (m *migration) backupName(p pass) string { return m.result.Metadata.Name + "-" + string(p) }
 
-// transfer backs the source up and restores that on the target. Anything short of complete is an error,
-// which may come with the restore's record.
-func (m *migration) transfer(ctx context.Context, p pass, claims claimList) (*api.Record, error) {
+// save backs the source up, and returns the snapshot's ID. Anything short of complete is an error.
+func (m *migration) save(ctx context.Context, p pass, claims claimList) (string, error) {
 	saved, err := backup.Run(ctx, m.source.env, m.backupName(p), m.backupSpec(p, claims))
-	if err == nil {
-		err = m.judge(saved)
-	}
 	if err != nil {
-		return nil, err
+		return "", err
 	}
-	m.result.Status.Backups = append(m.result.Status.Backups, saved.Metadata.Name)
-	restored, err := restore.Run(ctx, m.target.env, saved.Status.SnapshotID, m.restoreSpec(p))
-	if err == nil {
-		err = m.judge(restored)
+	if saved.Status.SnapshotID != "" {
+		m.result.Status.Backups = append(m.result.Status.Backups, saved.Metadata.Name)
 	}
-	return restored, err
+	return saved.Status.SnapshotID, m.judge(saved)
+}
+
+// load restores a snapshot on the target. Anything short of complete is an error.
+func (m *migration) load(ctx context.Context, p pass, snapshotID string) error {
+	restored, err := restore.Run(ctx, m.target.env, snapshotID, m.restoreSpec(p))
+	if err != nil {
+		return err
+	}
+	if p == onceStopped {
+		m.result.Status.Volumes, m.result.Status.Objects = restored.Status.Volumes, restored.Status.Objects
+	}
+	return m.judge(restored)
 }
 
 func (m *migration) judge(record *api.Record) error {
