@@ -29,8 +29,8 @@ const (
 	DefaultConcurrency = 10
 	// windUpTime is what a run gets after its timeout, to commit what is done and to clean up.
 	windUpTime = time.Hour
-	// stopTime is what a coordinator gets after SIGTERM, to run post-hooks and to clean up.
-	stopTime = 5 * time.Minute
+	// StopTime is what a coordinator gets after SIGTERM, to run post-hooks and to clean up.
+	StopTime = 5 * time.Minute
 	// finishedJobLife is how long a failed run stays visible.
 	finishedJobLife = 24 * time.Hour
 	// maxSpecSize is below Linux's limit for one environment variable.
@@ -62,7 +62,7 @@ func (s *Setup) Job(run api.Run, indexMemory int64) (*batchv1.Job, error) {
 	}
 	pod := s.podTemplate(metav1.ObjectMeta{Labels: labels}, command, spec, resources)
 	pod.Spec.ServiceAccountName = account
-	pod.Spec.TerminationGracePeriodSeconds = new(int64(stopTime.Seconds()))
+	pod.Spec.TerminationGracePeriodSeconds = new(int64(StopTime.Seconds()))
 	pod.Spec.Containers[0].Env = append(pod.Spec.Containers[0].Env,
 		fieldEnv(EnvNamespace, "metadata.namespace"),
 		fieldEnv(EnvJob, "metadata.labels['"+batchv1.JobNameLabel+"']"),

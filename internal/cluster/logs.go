@@ -59,7 +59,7 @@ func (c *Client) FollowLog(ctx context.Context, pod *corev1.Pod, see func(api.Ev
 		if err := Pause(ctx, 500*time.Millisecond); err != nil {
 			return err
 		}
-		now, err := Retry(ctx, func() (*corev1.Pod, error) { return pods.Get(ctx, pod.Name, metav1.GetOptions{}) })
+		now, err := Get(ctx, pods, pod.Name)
 		if apierrors.IsNotFound(err) || err == nil && now.UID != pod.UID {
 			return fmt.Errorf("pod %s %w: %w", pod.Name, ErrPodDied, ErrPodGone)
 		} else if err != nil {

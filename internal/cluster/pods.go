@@ -119,3 +119,16 @@ func cpuAndMemory(cpu string, memory int64) corev1.ResourceList {
 		corev1.ResourceMemory: *resource.NewQuantity((memory+mebibyte-1)/mebibyte*mebibyte, resource.BinarySI),
 	}
 }
+
+// ClaimsOf returns the names of the claims that a pod mounts.
+func ClaimsOf(podName string, pod corev1.PodSpec) []string {
+	var claims []string
+	for _, volume := range pod.Volumes {
+		if volume.PersistentVolumeClaim != nil {
+			claims = append(claims, volume.PersistentVolumeClaim.ClaimName)
+		} else if volume.Ephemeral != nil {
+			claims = append(claims, podName+"-"+volume.Name)
+		}
+	}
+	return claims
+}

@@ -67,9 +67,7 @@ func (c *Client) SaveState(ctx context.Context, job *batchv1.Job, state *State) 
 
 // LoadState returns a run's state, or the one with which it begins.
 func (c *Client) LoadState(ctx context.Context, setup *Setup, job *batchv1.Job) (*State, error) {
-	configMap, err := Retry(ctx, func() (*corev1.ConfigMap, error) {
-		return c.CoreV1().ConfigMaps(job.Namespace).Get(ctx, stateName(job), metav1.GetOptions{})
-	})
+	configMap, err := Get(ctx, c.CoreV1().ConfigMaps(job.Namespace), stateName(job))
 	if apierrors.IsNotFound(err) {
 		return &State{Record: setup.NewRecord(job)}, nil
 	} else if err != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -20,6 +21,11 @@ var ErrPodGone = errors.New("the pod was deleted")
 
 // ErrCannotStart says that a pod's image or configuration keeps it from starting.
 var ErrCannotStart = errors.New("cannot start")
+
+// pullPatience rides out a registry's hiccup, and the pull that follows it.
+const pullPatience = 3 * time.Minute
+
+var mayPass = regexp.MustCompile(`(?i)timeout|timed out|deadline|too ?many ?requests|QPS|reset by peer|EOF|\b50[0-9] [a-z]|secret cache`)
 
 // WatchWarnings reports Kubernetes' newest warning about any of the named objects, from the given
 // time on, until the returned function is called.
@@ -64,8 +70,9 @@ func isRoutine(message string) bool {
 }
 
 // AwaitStart waits until a pod has run or is running, and reports what holds it up, with Kubernetes'
-// own reason. claims are the pod's. An image or configuration error is put up with for patience.
-func (c *Client) AwaitStart(ctx context.Context, pod *corev1.Pod, claims []string, patience time.Duration, report func(string)) (*corev1.Pod, error) {
+// own reason. claims are the pod's. If impatient, it fails at once on an image or
+// configuration error that is unlikely to pass.
+func (c *Client) AwaitStart(ctx context.Context, pod *corev1.Pod, claims []string, impatient bool, report func(string)) (*corev1.Pod, error) {
 	defer c.WatchWarnings(ctx, pod.Namespace, append([]string{pod.Name}, claims...), pod.CreationTimestamp.Time, report)()
 	ctx, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
@@ -84,6 +91,10 @@ func (c *Client) AwaitStart(ctx context.Context, pod *corev1.Pod, claims []strin
 			report(reason)
 		}
 		if stuck && deadline == nil {
+			patience := pullPatience
+			if impatient && !mayPass.MatchString(reason) {
+				patience = 0
+			}
 			problem := api.Problemf("check the image's name and the Secrets; init takes --image and --image-pull-secret",
 				"pod %s %w with image %s: %s", pod.Name, ErrCannotStart, pod.Spec.Containers[0].Image, reason)
 			deadline = time.AfterFunc(patience, func() { giveUp(problem) })

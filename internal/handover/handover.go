@@ -14,6 +14,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -46,9 +47,7 @@ func Move(ctx context.Context, client *cluster.Client, job *batchv1.Job, stage, 
 	if existing != nil {
 		plan.Replaces = existing.UID
 	}
-	// A quota or a webhook that refuses the claim must say so while the old one still exists.
-	if _, err := client.CoreV1().PersistentVolumeClaims(wanted.Namespace).Create(ctx, plan.Claim, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); cluster.IgnoreExists(err) != nil &&
-		(existing == nil || !cluster.OverQuota(err)) {
+	if err := admit(ctx, client, plan.Claim, existing); err != nil {
 		return fmt.Errorf("cannot create claim %s/%s: %w", wanted.Namespace, wanted.Name, err)
 	}
 	err := cluster.Change(ctx, client.CoreV1().PersistentVolumes(), stage.Spec.VolumeName, func(volume *corev1.PersistentVolume) error {
@@ -67,9 +66,34 @@ func Move(ctx context.Context, client *cluster.Client, job *batchv1.Job, stage, 
 	}
 	handedOver, err := Finish(ctx, client, stage.Spec.VolumeName, true, waiting)
 	if err == nil && !handedOver {
-		err = fmt.Errorf("claim %s/%s was created by someone else, or its namespace deleted, during the restore", wanted.Namespace, wanted.Name)
+		err = fmt.Errorf("claim %s/%s was created by someone else, came into use, or lost its namespace during the restore", wanted.Namespace, wanted.Name)
 	}
 	return err
+}
+
+// admit makes a quota or a webhook that refuses the new claim say so while the old one still exists.
+func admit(ctx context.Context, client *cluster.Client, claim, old *corev1.PersistentVolumeClaim) error {
+	refusal := cluster.IgnoreExists(cluster.Do(ctx, func() error {
+		_, err := client.CoreV1().PersistentVolumeClaims(claim.Namespace).Create(ctx, claim, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		return err
+	}))
+	// A full quota has room once the old claim is gone, if the new one is no more than that.
+	if old == nil || !cluster.OverQuota(refusal) || !equality.Semantic.DeepEqual(claim.Spec.StorageClassName, old.Spec.StorageClassName) ||
+		claim.Spec.Resources.Requests.Storage().Cmp(*old.Spec.Resources.Requests.Storage()) > 0 {
+		return refusal
+	}
+	quotas, err := cluster.List(ctx, client.CoreV1().ResourceQuotas(claim.Namespace), metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	for _, quota := range quotas.Items {
+		for name, used := range quota.Status.Used {
+			if used.Cmp(quota.Status.Hard[name]) > 0 {
+				return refusal
+			}
+		}
+	}
+	return nil
 }
 
 // Finish completes the handover that a volume records, and reports whether the claim got the volume.
@@ -149,6 +173,13 @@ func (m mover) makeRoom(ctx context.Context, mayReplace bool) (bool, error) {
 		return false, err
 	case existing.UID != m.Replaces || !mayReplace && existing.DeletionTimestamp == nil:
 		return false, nil
+	}
+	if existing.DeletionTimestamp == nil {
+		// A pod would go on writing to a claim whose deletion cannot be taken back.
+		pods, err := cluster.List(ctx, m.client.CoreV1().Pods(existing.Namespace), metav1.ListOptions{})
+		if err != nil || slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return slices.Contains(cluster.ClaimsOf(pod.Name, pod.Spec), existing.Name) }) {
+			return false, err
+		}
 	}
 	return true, m.remove(ctx, existing)
 }

@@ -4,13 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"strings"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes/scheme"
-	"k8s.io/client-go/tools/remotecommand"
 	"k8s.io/client-go/util/exec"
 
 	"snapbackup/internal/cluster"
@@ -19,33 +18,65 @@ import (
 // errNotReached says that a hook may not have run, as opposed to having failed or hung.
 var errNotReached = errors.New("could not be run")
 
-func (h *Hook) run(ctx context.Context, client *cluster.Client, pod *corev1.Pod) error {
+// execution is a hook that was started.
+type execution struct {
+	name    string
+	timeout time.Duration
+	stream  watchedStream
+	stderr  tail
+	hangUp  context.CancelFunc
+	// ended is closed once err is set.
+	ended chan struct{}
+	err   error
+}
+
+// start begins a hook. Hanging up does not stop the command: Kubernetes offers no way to.
+func (h *Hook) start(ctx context.Context, client *cluster.Client, pod *corev1.Pod) *execution {
+	e := &execution{name: fmt.Sprintf("the %s of pod %s/%s", h.stage, pod.Namespace, pod.Name), timeout: h.timeout, ended: make(chan struct{})}
+	ctx, e.hangUp = context.WithCancel(context.WithoutCancel(ctx))
 	url := client.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("exec").
 		VersionedParams(&corev1.PodExecOptions{Container: h.container, Command: h.command, Stderr: true}, scheme.ParameterCodec).URL()
-	executor, err := remotecommand.NewSPDYExecutor(client.Config, http.MethodPost, url)
-	if err != nil {
-		return err
-	}
-	limited, cancel := context.WithTimeout(ctx, h.timeout)
-	defer cancel()
-	var stderr tail
-	err = executor.StreamWithContext(limited, remotecommand.StreamOptions{Stderr: &stderr})
-	name := fmt.Sprintf("the %s of pod %s/%s", h.stage, pod.Namespace, pod.Name)
+	go func() {
+		defer close(e.ended)
+		e.err = e.explain(e.stream.run(ctx, client.Config, url, &e.stderr))
+	}()
+	return e
+}
+
+func (e *execution) explain(err error) error {
 	if exit, exited := errors.AsType[exec.CodeExitError](err); exited {
-		return fmt.Errorf("%s failed with exit code %d%s", name, exit.Code, stderr.suffix())
+		return fmt.Errorf("%s failed with exit code %d%s", e.name, exit.Code, e.stderr.suffix())
 	}
 	switch {
 	case err == nil:
 		return nil
-	case ctx.Err() != nil:
-		return context.Cause(ctx)
-	case limited.Err() != nil:
-		return fmt.Errorf("%s did not end within %s", name, h.timeout)
 	case strings.Contains(err.Error(), "OCI runtime exec failed"):
-		return fmt.Errorf("%s failed: %w", name, err)
+		return fmt.Errorf("%s failed: %w", e.name, err)
 	default:
-		return fmt.Errorf("%s %w: %w", name, errNotReached, err)
+		return fmt.Errorf("%s %w: %w", e.name, errNotReached, err)
 	}
+}
+
+// endsWithin reports whether the command ended in that time.
+func (e *execution) endsWithin(d time.Duration) bool {
+	select {
+	case <-e.ended:
+		return true
+	case <-time.After(d):
+		return false
+	}
+}
+
+// wait returns the hook's result, or after its timeout an error and true.
+func (e *execution) wait() (stillRunning bool, err error) {
+	switch {
+	case e.endsWithin(e.timeout):
+		return false, e.err
+	case e.stream.connected.Load():
+		return true, fmt.Errorf("%s did not end within %s", e.name, e.timeout)
+	}
+	e.hangUp()
+	return false, fmt.Errorf("%s %w: no connection within %s", e.name, errNotReached, e.timeout)
 }
 
 // tail keeps the end of what is written to it. The stream may still write after a timeout.

@@ -25,8 +25,9 @@ const (
 	LabelOwedHome = "snapbackup/post-hook-owed-home"
 )
 
-// reachPatience is how long a post-hook that cannot be reached is tried again.
-const reachPatience = 2 * time.Minute
+// reachPatience is how long a post-hook that cannot be reached is tried again. It outlasts
+// any outage of the API server that the rest of the run survives.
+const reachPatience = 6 * time.Minute
 
 // Freezer runs hooks for one Job.
 type Freezer struct {
@@ -41,10 +42,11 @@ type Freezer struct {
 // captured is not to be trusted.
 func (f Freezer) Between(ctx context.Context, pods []*Pod, work func(context.Context)) (err error) {
 	var frozen []*Pod
+	late := map[*Pod]*execution{}
 	defer func() {
 		for _, pod := range slices.Backward(frozen) {
 			f.Waiting("running the post-hook of pod " + pod.Name)
-			err = errors.Join(err, f.excuse(pod.Post, Thaw(context.WithoutCancel(ctx), f.Client, pod)))
+			err = errors.Join(err, f.excuse(pod.Post, thaw(context.WithoutCancel(ctx), f.Client, pod, late[pod])))
 		}
 	}()
 	for _, pod := range pods {
@@ -54,15 +56,21 @@ func (f Freezer) Between(ctx context.Context, pods []*Pod, work func(context.Con
 		frozen = append(frozen, pod)
 		if pod.Pre != nil {
 			f.Waiting("running the pre-hook of pod " + pod.Name)
-			// Hanging up does not stop the command, which could then freeze the pod after its post-hook.
-			if err := f.excuse(pod.Pre, pod.Pre.run(context.WithoutCancel(ctx), f.Client, pod.Pod)); err != nil {
+			pre := pod.Pre.start(ctx, f.Client, pod.Pod)
+			stillRunning, err := pre.wait()
+			if stillRunning {
+				late[pod] = pre
+			}
+			if err := f.excuse(pod.Pre, err); err != nil {
 				return err
 			}
 		}
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, pod.FreezeTimeout, api.Problemf("raise the pod's annotation snapbackup/freeze-timeout",
-			"pod %s may stay frozen for only %s", pod.Name, pod.FreezeTimeout))
-		defer cancel()
+		if pod.Post != nil {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeoutCause(ctx, pod.FreezeTimeout, api.Problemf("raise the pod's annotation snapbackup/freeze-timeout",
+				"pod %s may stay frozen for only %s", pod.Name, pod.FreezeTimeout))
+			defer cancel()
+		}
 	}
 	work(ctx)
 	return f.stillFrozen(context.WithoutCancel(ctx), frozen)
@@ -79,9 +87,7 @@ func (f Freezer) excuse(hook *Hook, err error) error {
 // stillFrozen fails if someone else ran a post-hook, or a pod was replaced, during the work.
 func (f Freezer) stillFrozen(ctx context.Context, pods []*Pod) error {
 	for _, pod := range pods {
-		now, err := cluster.Retry(ctx, func() (*corev1.Pod, error) {
-			return f.Client.CoreV1().Pods(pod.Namespace).Get(ctx, pod.Name, metav1.GetOptions{})
-		})
+		now, err := cluster.Get(ctx, f.Client.CoreV1().Pods(pod.Namespace), pod.Name)
 		if err != nil {
 			return fmt.Errorf("pod %s after its pre-hook: %w", pod.Name, err)
 		}
@@ -113,7 +119,9 @@ func (f Freezer) mark(ctx context.Context, pod *Pod) error {
 	})
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 		// The holder is past all of its deadlines, so it is dead.
-		if err := Thaw(ctx, f.Client, pod); err != nil {
+		if err := Thaw(ctx, f.Client, pod); errors.Is(err, errNotReached) {
+			return err
+		} else if err != nil {
 			f.Warn(err.Error())
 		}
 		return f.mark(ctx, pod)
@@ -122,7 +130,7 @@ func (f Freezer) mark(ctx context.Context, pod *Pod) error {
 }
 
 func (p *Pod) longestFreeze() time.Duration {
-	longest := p.FreezeTimeout + time.Minute
+	longest := 2*p.FreezeTimeout + time.Minute
 	for _, hook := range []*Hook{p.Pre, p.Post} {
 		if hook != nil {
 			longest += hook.timeout
@@ -133,23 +141,42 @@ func (p *Pod) longestFreeze() time.Duration {
 
 // Thaw runs a pod's post-hook. One that could not be reached stays owed, for the next sweep.
 func Thaw(ctx context.Context, client *cluster.Client, pod *Pod) error {
-	var failure error
+	return thaw(ctx, client, pod, nil)
+}
+
+// thaw is Thaw for a pod whose pre-hook, if not nil, is still running.
+func thaw(ctx context.Context, client *cluster.Client, pod *Pod, pre *execution) error {
+	failure := runPostHook(ctx, client, pod)
+	if pre != nil {
+		// A slow freeze may take hold only now, after its post-hook.
+		if pod.Post != nil && pre.endsWithin(pod.FreezeTimeout) {
+			failure = runPostHook(ctx, client, pod)
+		}
+		pre.hangUp()
+	}
+	if errors.Is(failure, errNotReached) {
+		return failure
+	}
+	return errors.Join(failure, cluster.IgnoreNotFound(label(ctx, client, pod.Pod, "", nil, nil)))
+}
+
+func runPostHook(ctx context.Context, client *cluster.Client, pod *Pod) error {
 	for began := time.Now(); pod.Post != nil; {
-		if failure = pod.Post.run(ctx, client, pod.Pod); !errors.Is(failure, errNotReached) {
-			break
+		post := pod.Post.start(ctx, client, pod.Pod)
+		_, failure := post.wait()
+		post.hangUp()
+		if !errors.Is(failure, errNotReached) {
+			return failure
 		}
 		now, err := client.CoreV1().Pods(pod.Namespace).Get(ctx, pod.Name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) || err == nil && (now.UID != pod.UID || cluster.PodEnded(now)) {
-			break
+			return fmt.Errorf("pod %s/%s ended before its post-hook", pod.Namespace, pod.Name)
 		}
 		if time.Since(began) > reachPatience || apierrors.IsForbidden(failure) || cluster.Pause(ctx, time.Second) != nil {
 			return failure
 		}
 	}
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	return errors.Join(failure, cluster.IgnoreNotFound(label(ctx, client, pod.Pod, "", nil, nil)))
+	return nil
 }
 
 // label sets the two labels, or with nil removes them. A resourceVersion makes that conditional.

@@ -76,7 +76,7 @@ func NewBackup(ctx context.Context, client *cluster.Client, setup *cluster.Setup
 }
 
 func snapshotsUnavailable(ctx context.Context, client *cluster.Client, namespace string) (bool, error) {
-	_, err := client.Snapshots.VolumeSnapshots(namespace).List(ctx, metav1.ListOptions{Limit: 1})
+	_, err := cluster.List(ctx, client.Snapshots.VolumeSnapshots(namespace), metav1.ListOptions{Limit: 1})
 	if err == nil || apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
 		return apierrors.IsNotFound(err), nil
 	}
@@ -93,6 +93,9 @@ func newSource(claim *corev1.PersistentVolumeClaim, users []*corev1.Pod, chooser
 	switch {
 	case claim.Spec.VolumeName == "":
 		source.Volume.Phase, source.Volume.Message = api.Skipped, "the claim is not bound, so it holds no data"
+		return source
+	case source.Volume.Claim.Ephemeral && len(chooser.spec.Claims) == 0:
+		source.Volume.Phase, source.Volume.Message = api.Skipped, "the claim is a pod's ephemeral volume; name it with --pvc to back it up"
 		return source
 	case claim.Status.Phase != corev1.ClaimBound:
 		source.Problem = api.Problemf(leaveOut, "claim %s is %s, and names volume %s", keyOf(claim), claim.Status.Phase, claim.Spec.VolumeName)
@@ -112,7 +115,23 @@ func newSource(claim *corev1.PersistentVolumeClaim, users []*corev1.Pod, chooser
 
 const leaveOut = "leave it out with the label " + api.LabelExclude + "=true"
 
+// Refresh looks again at the pods that use a group's claims. Its turn may come hours after the plan.
+func Refresh(ctx context.Context, client *cluster.Client, setup *cluster.Setup, group []*Source) error {
+	users, err := usersOf(ctx, client, []corev1.PersistentVolumeClaim{*group[0].claim})
+	if err != nil {
+		return err
+	}
+	for _, source := range group {
+		source.users = users[keyOf(source.claim)]
+		if err := source.parseHooks(setup); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (s *Source) parseHooks(setup *cluster.Setup) error {
+	s.Hooks = nil
 	for _, user := range s.users {
 		if user.Status.Phase != corev1.PodRunning {
 			continue

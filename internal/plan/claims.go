@@ -28,7 +28,7 @@ func chooseNamespaces(ctx context.Context, client *cluster.Client, setup *cluste
 	if !setup.ClusterWide {
 		return spec.Namespaces, nil, Serves(setup, spec.AllNamespaces, spec.Namespaces)
 	}
-	list, err := client.CoreV1().Namespaces().List(ctx, metav1.ListOptions{})
+	list, err := cluster.List(ctx, client.CoreV1().Namespaces(), metav1.ListOptions{})
 	if err != nil {
 		return nil, nil, fmt.Errorf("cannot list namespaces: %w", err)
 	}
@@ -60,7 +60,7 @@ func chooseClaims(ctx context.Context, client *cluster.Client, namespaces []stri
 		scopes = []string{metav1.NamespaceAll}
 	}
 	for _, scope := range scopes {
-		list, err := client.CoreV1().PersistentVolumeClaims(scope).List(ctx, metav1.ListOptions{LabelSelector: spec.Selector})
+		list, err := cluster.List(ctx, client.CoreV1().PersistentVolumeClaims(scope), metav1.ListOptions{LabelSelector: spec.Selector})
 		if err != nil {
 			return nil, nil, fmt.Errorf("cannot list claims: %w", err)
 		}
@@ -88,19 +88,6 @@ func describeNamespaces(namespaces []string) string {
 	return "namespaces " + strings.Join(namespaces, ", ")
 }
 
-// claimsOf returns the names of the claims that a pod mounts.
-func claimsOf(podName string, pod corev1.PodSpec) []string {
-	var claims []string
-	for _, volume := range pod.Volumes {
-		if volume.PersistentVolumeClaim != nil {
-			claims = append(claims, volume.PersistentVolumeClaim.ClaimName)
-		} else if volume.Ephemeral != nil {
-			claims = append(claims, podName+"-"+volume.Name)
-		}
-	}
-	return claims
-}
-
 // usersOf returns, by claim key, the pods of users that mount each claim, running ones first.
 // A workload's template stands in for its pods, last, so that a stopped application's claims are
 // still restored together and as its user.
@@ -111,7 +98,7 @@ func usersOf(ctx context.Context, client *cluster.Client, claims []corev1.Persis
 	}
 	users := map[string][]*corev1.Pod{}
 	for namespace := range namespaces {
-		pods, err := client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{LabelSelector: api.LabelManagedBy + "!=" + api.ManagedBy})
+		pods, err := cluster.List(ctx, client.CoreV1().Pods(namespace), metav1.ListOptions{LabelSelector: api.LabelManagedBy + "!=" + api.ManagedBy})
 		if err != nil {
 			return nil, fmt.Errorf("cannot list pods: %w", err)
 		}
@@ -124,7 +111,7 @@ func usersOf(ctx context.Context, client *cluster.Client, claims []corev1.Persis
 		}
 		for i := range pods.Items {
 			pod := &pods.Items[i]
-			for _, claim := range claimsOf(pod.Name, pod.Spec) {
+			for _, claim := range cluster.ClaimsOf(pod.Name, pod.Spec) {
 				if key := namespace + "/" + claim; pod.Status.Phase == corev1.PodRunning {
 					users[key] = slices.Insert(users[key], 0, pod)
 				} else {
@@ -143,6 +130,9 @@ func describeClaim(claim *corev1.PersistentVolumeClaim, users []*corev1.Pod) *ap
 		StorageClass: claim.Spec.StorageClassName, AccessModes: claim.Spec.AccessModes,
 		VolumeMode: *cmp.Or(claim.Spec.VolumeMode, new(corev1.PersistentVolumeFilesystem)),
 		Capacity:   *claim.Spec.Resources.Requests.Storage(),
+	}
+	if owner := metav1.GetControllerOf(claim); owner != nil && owner.Kind == "Pod" && owner.APIVersion == "v1" {
+		described.Ephemeral = true
 	}
 	if class, ok := claim.Annotations[corev1.BetaStorageClassAnnotation]; ok {
 		described.StorageClass = &class
@@ -171,7 +161,7 @@ func describeWorkload(pod *corev1.Pod, claim string) api.Workload {
 		workload.RunAsUser, workload.RunAsGroup, workload.FSGroup = security.RunAsUser, security.RunAsGroup, security.FSGroup
 	}
 	volume, _ := find(pod.Spec.Volumes, func(volume corev1.Volume) bool {
-		return slices.Contains(claimsOf(pod.Name, corev1.PodSpec{Volumes: []corev1.Volume{volume}}), claim)
+		return slices.Contains(cluster.ClaimsOf(pod.Name, corev1.PodSpec{Volumes: []corev1.Volume{volume}}), claim)
 	})
 	container, _ := find(pod.Spec.Containers, func(container corev1.Container) bool {
 		return slices.ContainsFunc(container.VolumeMounts, func(mount corev1.VolumeMount) bool { return mount.Name == volume.Name })

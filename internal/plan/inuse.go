@@ -2,6 +2,7 @@ package plan
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -12,14 +13,17 @@ import (
 	"snapbackup/pkg/api"
 )
 
+// ErrInUse is in every error of UsedBy.
+var ErrInUse = errors.New("uses claim")
+
 // UsedBy fails if a pod, other than a mover of the given Job, stands in the way of restoring the target.
 func (t *Target) UsedBy(setup *cluster.Setup, jobUID string, pods []*corev1.Pod) error {
 	// Even a pod that has ended keeps a claim from being deleted, and so from being replaced.
 	replaced := t.Existing != nil && t.Rebinds(setup)
 	for _, pod := range pods {
 		if (jobUID == "" || pod.Labels[cluster.LabelJob] != jobUID) && (replaced || !cluster.PodEnded(pod)) &&
-			slices.Contains(claimsOf(pod.Name, pod.Spec), t.Volume.Name) {
-			return api.Problemf("stop the pod and run the restore again", "pod %s uses claim %s", pod.Name, t.Volume.Key())
+			slices.Contains(cluster.ClaimsOf(pod.Name, pod.Spec), t.Volume.Name) {
+			return api.Problemf("stop the pod and run the restore again", "pod %s %w %s", pod.Name, ErrInUse, t.Volume.Key())
 		}
 	}
 	return nil
@@ -34,7 +38,7 @@ func (r *Restore) CheckUnused(ctx context.Context, client *cluster.Client, setup
 		}
 	}
 	for _, namespace := range r.Namespaces {
-		list, err := client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{})
+		list, err := cluster.List(ctx, client.CoreV1().Pods(namespace), metav1.ListOptions{})
 		if err != nil {
 			return fmt.Errorf("cannot list pods: %w", err)
 		}
@@ -51,8 +55,10 @@ func (r *Restore) CheckUnused(ctx context.Context, client *cluster.Client, setup
 				continue
 			}
 			target.Problem = target.UsedBy(setup, "", pods)
-			if user, ok := find(workloads, func(w workload) bool { return w.wanted && slices.Contains(claimsOf("", w.pod), target.Volume.Name) }); ok {
-				target.Problem = api.Problemf(fmt.Sprintf("stop it first: kubectl scale %s -n %s --replicas 0", user.name, namespace), "%s uses claim %s", user.name, target.Volume.Key())
+			if user, ok := find(workloads, func(w workload) bool {
+				return w.wanted && slices.Contains(cluster.ClaimsOf("", w.pod), target.Volume.Name)
+			}); ok {
+				target.Problem = api.Problemf(user.howToStop(namespace), "%s uses claim %s", user.name, target.Volume.Key())
 			}
 		}
 	}

@@ -24,12 +24,14 @@ const (
 	AnnotationRestoring = "snapbackup/restoring"
 	// AnnotationRestored holds the Origin of a claim that was handed over.
 	AnnotationRestored = "snapbackup/restored-from"
+	// AnnotationRestoredOn is the node on which such a claim was filled.
+	AnnotationRestoredOn = "snapbackup/restored-on"
 	// AnnotationRestoreJob is the UID of the Job that created a claim or handed it over.
 	AnnotationRestoreJob = "snapbackup/restore-job"
 
 	// Staged lets a restore of any backup continue on the claim.
 	Staged = "staged"
-	// Overwriting lets no restore continue without --overwrite-volumes: the claim was the user's.
+	// Overwriting lets no restore continue without --overwrite-volumes: the claim may hold the user's writes.
 	Overwriting = "overwriting"
 )
 
@@ -53,7 +55,7 @@ type Target struct {
 	Wanted, Existing *corev1.PersistentVolumeClaim
 	// Empty is set for a claim that had no data, and is only created.
 	Empty bool
-	// Immediate is set if the claim's class provisions without waiting for the mover.
+	// Immediate is set if the claim's class may provision without waiting for the mover.
 	Immediate bool
 
 	tree string
@@ -82,10 +84,10 @@ func NewRestore(ctx context.Context, client *cluster.Client, setup *cluster.Setu
 		}
 		taken[target.Volume.Key()] = volume.Key()
 		restore.Targets = append(restore.Targets, target)
-		if target.Volume.Phase == api.Failed {
+		if target.Wanted == nil {
 			continue
 		}
-		existing, err := client.CoreV1().PersistentVolumeClaims(target.Wanted.Namespace).Get(ctx, target.Wanted.Name, metav1.GetOptions{})
+		existing, err := cluster.Get(ctx, client.CoreV1().PersistentVolumeClaims(target.Wanted.Namespace), target.Wanted.Name)
 		if err == nil {
 			target.Problem = target.meet(existing, spec, volume.Size)
 		} else if !apierrors.IsNotFound(err) {
@@ -156,6 +158,10 @@ func newTarget(spec api.Spec, backup catalog.Backup, saved api.Volume) *Target {
 		target.Volume.Phase, target.Volume.Size, target.Volume.Message = api.Failed, 0, "the backup holds no data for it: "+saved.Message
 		return target
 	}
+	if saved.Claim.Ephemeral && target.Empty {
+		target.Volume.Phase, target.Volume.Message = api.Skipped, "an ephemeral volume, which its pod makes anew"
+		return target
+	}
 	target.Wanted = &corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: target.Volume.Namespace, Name: target.Volume.Name,
@@ -216,7 +222,7 @@ func (t *Target) checkClass(setup *cluster.Setup, storage api.Storage) error {
 	class, exists := find(storage.Classes, func(class api.StorageClass) bool {
 		return name == nil && class.Default || name != nil && class.Name == *name
 	})
-	t.Immediate = class.Immediate
+	t.Immediate = class.Immediate || storage.Classes == nil
 	switch {
 	case exists && class.NamespacedSecrets && t.Rebinds(setup):
 		return namespacedSecretsProblem(class, t.Volume.Namespace)
@@ -230,6 +236,18 @@ func (t *Target) checkClass(setup *cluster.Setup, storage api.Storage) error {
 		others = append(others, other.Name)
 	}
 	return api.Problemf("choose another with --storage-class-mapping "+*name+"=CLASS; the cluster has: "+strings.Join(others, ", "), "StorageClass %s does not exist", *name)
+}
+
+// NodeOf returns the node on which another claim of the target's group was restored from this backup, or "".
+func (r *Restore) NodeOf(target *Target) string {
+	other, ok := find(r.Targets, func(other *Target) bool {
+		return other.Existing != nil && other.Existing.Annotations[AnnotationRestored] == other.Origin && other.Volume.Phase != api.Running &&
+			other.Volume.Namespace == target.Volume.Namespace && other.Volume.Claim.Group == target.Volume.Claim.Group
+	})
+	if !ok {
+		return ""
+	}
+	return other.Existing.Annotations[AnnotationRestoredOn]
 }
 
 // Problems returns all that must keep the restore from beginning.

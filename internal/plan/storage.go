@@ -24,7 +24,7 @@ const AnnotationSelectedNode = "volume.kubernetes.io/selected-node"
 
 // readStorage reads the classes and the claims' volumes. Where that is forbidden, what is known stands.
 func readStorage(ctx context.Context, client *cluster.Client, known api.Storage, claims []corev1.PersistentVolumeClaim) (api.Storage, error) {
-	classes, err := client.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{})
+	classes, err := cluster.List(ctx, client.StorageV1().StorageClasses(), metav1.ListOptions{})
 	if err == nil {
 		known.Classes = []api.StorageClass{}
 		for _, class := range classes.Items {
@@ -33,7 +33,7 @@ func readStorage(ctx context.Context, client *cluster.Client, known api.Storage,
 	} else if !apierrors.IsForbidden(err) {
 		return known, fmt.Errorf("cannot list StorageClasses: %w", err)
 	}
-	snapshotClasses, err := client.Snapshots.VolumeSnapshotClasses().List(ctx, metav1.ListOptions{})
+	snapshotClasses, err := cluster.List(ctx, client.Snapshots.VolumeSnapshotClasses(), metav1.ListOptions{})
 	if err == nil {
 		known.SnapshotClasses = []api.SnapshotClass{}
 		for _, class := range snapshotClasses.Items {
@@ -73,11 +73,11 @@ func describeClass(class storagev1.StorageClass) api.StorageClass {
 }
 
 func readVolumes(ctx context.Context, client *cluster.Client, claims []corev1.PersistentVolumeClaim) ([]api.PersistentVolume, error) {
-	all, err := client.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
+	all, err := cluster.List(ctx, client.CoreV1().PersistentVolumes(), metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}
-	nodes, err := client.CoreV1().Nodes().List(ctx, metav1.ListOptions{ResourceVersion: "0"})
+	nodes, err := cluster.List(ctx, client.CoreV1().Nodes(), metav1.ListOptions{ResourceVersion: "0"})
 	if apierrors.IsForbidden(err) {
 		nodes = &corev1.NodeList{}
 	} else if err != nil {

@@ -16,7 +16,7 @@ import (
 	"snapbackup/internal/cluster"
 )
 
-// workload is a pod that a Deployment or a StatefulSet makes, or would make if scaled up.
+// workload is a pod that a controller makes, or would make if it were scaled up or resumed.
 type workload struct {
 	name   string
 	pod    corev1.PodSpec
@@ -27,23 +27,39 @@ type workload struct {
 // It returns none that the caller may not list: their pods still count.
 func workloadsOf(ctx context.Context, client *cluster.Client, namespace string, claims []corev1.PersistentVolumeClaim) ([]workload, error) {
 	var workloads []workload
-	deployments, err := client.AppsV1().Deployments(namespace).List(ctx, metav1.ListOptions{})
-	if err == nil {
-		for _, deployment := range deployments.Items {
-			workloads = append(workloads, workload{"deployment/" + deployment.Name, deployment.Spec.Template.Spec, *deployment.Spec.Replicas > 0})
+	all := metav1.ListOptions{}
+	deployments, deploymentsErr := cluster.List(ctx, client.AppsV1().Deployments(namespace), all)
+	sets, setsErr := cluster.List(ctx, client.AppsV1().StatefulSets(namespace), all)
+	daemons, daemonsErr := cluster.List(ctx, client.AppsV1().DaemonSets(namespace), all)
+	cronJobs, cronJobsErr := cluster.List(ctx, client.BatchV1().CronJobs(namespace), all)
+	for _, err := range []error{deploymentsErr, setsErr, daemonsErr, cronJobsErr} {
+		if err != nil && !apierrors.IsForbidden(err) {
+			return nil, fmt.Errorf("cannot list workloads: %w", err)
 		}
-	} else if !apierrors.IsForbidden(err) {
-		return nil, fmt.Errorf("cannot list Deployments: %w", err)
 	}
-	sets, err := client.AppsV1().StatefulSets(namespace).List(ctx, metav1.ListOptions{})
-	if err == nil {
-		for _, set := range sets.Items {
-			workloads = append(workloads, replicasOf(set, claims)...)
-		}
-	} else if !apierrors.IsForbidden(err) {
-		return nil, fmt.Errorf("cannot list StatefulSets: %w", err)
+	for _, deployment := range deployments.Items {
+		workloads = append(workloads, workload{"deployment/" + deployment.Name, deployment.Spec.Template.Spec, *deployment.Spec.Replicas > 0})
+	}
+	for _, set := range sets.Items {
+		workloads = append(workloads, replicasOf(set, claims)...)
+	}
+	for _, set := range daemons.Items {
+		workloads = append(workloads, workload{"daemonset/" + set.Name, set.Spec.Template.Spec, set.Status.DesiredNumberScheduled > 0})
+	}
+	for _, cronJob := range cronJobs.Items {
+		workloads = append(workloads, workload{"cronjob/" + cronJob.Name, cronJob.Spec.JobTemplate.Spec.Template.Spec, !*cronJob.Spec.Suspend})
 	}
 	return workloads, nil
+}
+
+func (w workload) howToStop(namespace string) string {
+	switch kind, _, _ := strings.Cut(w.name, "/"); kind {
+	case "cronjob":
+		return fmt.Sprintf(`suspend it first: kubectl patch %s -n %s -p '{"spec":{"suspend":true}}'`, w.name, namespace)
+	case "daemonset":
+		return "first give it a nodeSelector that no node matches"
+	}
+	return fmt.Sprintf("stop it first: kubectl scale %s -n %s --replicas 0", w.name, namespace)
 }
 
 func replicasOf(set appsv1.StatefulSet, claims []corev1.PersistentVolumeClaim) []workload {

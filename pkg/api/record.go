@@ -111,6 +111,8 @@ type Claim struct {
 	AccessModes  []corev1.PersistentVolumeAccessMode `json:"accessModes"`
 	VolumeMode   corev1.PersistentVolumeMode         `json:"volumeMode"`
 	Capacity     resource.Quantity                   `json:"capacity"`
+	// Ephemeral is set for a claim that a pod's spec made, and that goes with that pod.
+	Ephemeral bool `json:"ephemeral,omitempty"`
 	// Group is equal for the claims of a namespace that one pod mounts together.
 	Group    string   `json:"group,omitempty"`
 	Workload Workload `json:"workload,omitzero"`

@@ -97,6 +97,14 @@ func (c *coordinator) adoptCommit(ctx context.Context) (bool, error) {
 	case !state.Committing:
 		return false, api.Problemf("choose another name, or delete that backup", "the name %s is taken", state.Record.Metadata.Name)
 	}
+	// It may have died before it could see that it had lost its lock, and take the commit back.
+	checked, err := c.catalog.Verify(ctx, &backup, false, c.status)
+	if err != nil {
+		return false, err
+	}
+	if len(checked.Damage) > 0 {
+		return false, errors.Join(errors.New("a prune removed data of this run while it was stalled"), c.catalog.Delete(ctx, backup))
+	}
 	record, err := c.catalog.Record(ctx, backup)
 	if err != nil {
 		return false, err

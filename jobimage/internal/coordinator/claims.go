@@ -91,11 +91,12 @@ func (c *coordinator) adoptStage(ctx context.Context, wanted *corev1.PersistentV
 }
 
 // handOver makes a filled claim the user's, or leaves it staged for a later restore.
-func (c *coordinator) handOver(ctx context.Context, target *plan.Target) error {
+func (c *coordinator) handOver(ctx context.Context, target *plan.Target, node string) error {
 	claims, name := c.client.CoreV1().PersistentVolumeClaims(c.setup.Namespace), c.claimAtHome(target)
 	markWhole := func(claim *corev1.PersistentVolumeClaim) error {
 		delete(claim.Annotations, plan.AnnotationRestoring)
 		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, plan.AnnotationRestored, target.Origin)
+		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, plan.AnnotationRestoredOn, node)
 		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, plan.AnnotationRestoreJob, string(c.job.UID))
 		return nil
 	}
@@ -115,6 +116,24 @@ func (c *coordinator) handOver(ctx context.Context, target *plan.Target) error {
 	wanted := target.Wanted.DeepCopy()
 	_ = markWhole(wanted)
 	return handover.Move(ctx, c.client, c.job, stage, wanted, target.Existing, c.waiting(target.Volume.Key()))
+}
+
+// surrender gives up the right to resume on, or to delete, unfinished claims that a pod may have written to.
+func (c *coordinator) surrender(ctx context.Context, targets []*plan.Target) {
+	for _, target := range targets {
+		if target.Rebinds(c.setup) {
+			continue
+		}
+		err := cluster.Change(ctx, c.client.CoreV1().PersistentVolumeClaims(c.setup.Namespace), target.Volume.Name, func(claim *corev1.PersistentVolumeClaim) error {
+			if claim.Annotations[plan.AnnotationRestoring] != "" {
+				claim.Annotations[plan.AnnotationRestoring] = plan.Overwriting
+			}
+			return nil
+		})
+		if cluster.IgnoreNotFound(err) != nil {
+			c.warn(err.Error())
+		}
+	}
 }
 
 // withdraw deletes the claims that this run created under their final names and could not fill, so
@@ -137,6 +156,6 @@ func (c *coordinator) withdraw(ctx context.Context, targets []*plan.Target) {
 			cancel()
 			continue
 		}
-		c.warn(fmt.Sprintf("claim %s holds only part of its data; run the restore again before anything uses it", target.Volume.Key()))
+		c.warn(fmt.Sprintf("claim %s holds only part of its data; restore it with --overwrite-volumes before anything uses it", target.Volume.Key()))
 	}
 }

@@ -46,7 +46,7 @@ type coordinator struct {
 func Run(ctx context.Context, out io.Writer) (int, error) {
 	c, err := connect(context.WithoutCancel(ctx), out)
 	if err != nil {
-		return cluster.ExitFailed, err
+		return cluster.ExitDisrupted, err // The next pod may do better, and a post-hook may be owed.
 	}
 	if c.record().Status.Phase == api.Running {
 		err := c.work(ctx)

@@ -19,8 +19,6 @@ import (
 const (
 	// moverAttempts is how many pods a volume gets. Each resumes from what the last one indexed or wrote.
 	moverAttempts = 4
-	// imagePatience rides out a registry's hiccup. The coordinator has just started from the same image.
-	imagePatience = 3 * time.Minute
 	// quotaPatience is how long a mover waits for room when none of ours is about to make any.
 	quotaPatience = 20 * time.Second
 )
@@ -128,7 +126,7 @@ func (c *coordinator) createMover(ctx context.Context, mover cluster.Mover, wait
 
 func (c *coordinator) followMover(ctx context.Context, pod *corev1.Pod, adopted bool, claims, keys []string) (moved, error) {
 	waiting := c.waiting(keys...)
-	pod, err := c.client.AwaitStart(ctx, pod, claims, imagePatience, func(reason string) { waiting("waiting for the mover: " + reason) })
+	pod, err := c.client.AwaitStart(ctx, pod, claims, false, func(reason string) { waiting("waiting for the mover: " + reason) })
 	result := moved{pod: pod, results: map[string]api.Volume{}}
 	if err != nil {
 		return result, err

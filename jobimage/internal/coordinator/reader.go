@@ -47,6 +47,10 @@ func keysOf(sources []*plan.Source) []string {
 func (r *reader) readGroup(ctx context.Context, sources []*plan.Source) {
 	captures, resumed := r.earlierCaptures(ctx, sources)
 	if !resumed {
+		if err := plan.Refresh(ctx, r.client, r.setup, sources); err != nil {
+			r.fail(ctx, err, keysOf(sources)...)
+			return
+		}
 		captures = r.captureGroup(ctx, sources, 1)
 		if r.fallBackOnLive(captures) {
 			captures = r.captureGroup(ctx, sources, 2)
@@ -154,10 +158,13 @@ func (r *reader) finishVolume(ctx context.Context, captured *capture) {
 func (r *reader) copy(ctx context.Context, captured *capture, restoreSize *resource.Quantity) (string, error) {
 	source := captured.source
 	key := source.Volume.Key()
-	if err := r.movers.take(ctx, r.waiting(key)); err != nil {
-		return "", err
+	// An application that is frozen for a live copy does not queue.
+	if !source.Volume.Live || len(source.Hooks) == 0 {
+		if err := r.movers.take(ctx, r.waiting(key)); err != nil {
+			return "", err
+		}
+		defer r.movers.free()
 	}
-	defer r.movers.free()
 	name := cluster.ClonePrefix + cluster.Hash(string(r.job.UID), key, captured.snapshot, captured.at.UTC().Format(time.RFC3339Nano))
 	mover := source.Mover(cluster.JobObject(r.job, cluster.RoleMover, r.setup.Namespace, name), r.run.Spec, captured.snapshot, restoreSize)
 	mover.Move.Mode, mover.Move.Began = r.mode, r.began

@@ -36,7 +36,7 @@ func (c *coordinator) restore(ctx context.Context) error {
 				return
 			}
 			defer turns.free()
-			c.writeGroup(limited, group)
+			c.writeGroup(limited, group, planned.NodeOf(group[0]))
 			c.checkpoint(ctx)
 		})
 	}
@@ -83,6 +83,7 @@ func (c *coordinator) planRestore(ctx context.Context) (*plan.Restore, error) {
 		volume := target.Volume
 		if claim := target.Existing; claim != nil && claim.Annotations[plan.AnnotationRestoreJob] == string(c.job.UID) && claim.Annotations[plan.AnnotationRestoring] == "" && !target.Empty {
 			volume.Phase, volume.Message, volume.BytesDone = api.Completed, "", volume.Size // An earlier coordinator handed it over.
+			target.Volume = volume
 		} else if target.Problem != nil {
 			volume.Phase, volume.Message = api.Failed, target.Problem.Error()
 		}

@@ -15,8 +15,9 @@ import (
 	"snapbackup/pkg/api"
 )
 
-// writeGroup restores claims that one pod mounts, through one mover, or they could land in different zones.
-func (c *coordinator) writeGroup(ctx context.Context, group []*plan.Target) {
+// writeGroup restores claims that one pod mounts, through one mover, or they could land in different
+// zones. node is where an earlier attempt restored others of them, if it did.
+func (c *coordinator) writeGroup(ctx context.Context, group []*plan.Target, node string) {
 	var targets []*plan.Target
 	for _, target := range group {
 		if !target.Empty {
@@ -26,8 +27,7 @@ func (c *coordinator) writeGroup(ctx context.Context, group []*plan.Target) {
 		}
 	}
 	// A class that binds at once does not wait for the mover, so one claim goes first and shows where.
-	node := ""
-	if len(targets) > 1 && slices.ContainsFunc(targets, func(target *plan.Target) bool { return target.Immediate }) {
+	if node == "" && len(targets) > 1 && slices.ContainsFunc(targets, func(target *plan.Target) bool { return target.Immediate }) {
 		node = c.write(ctx, targets[:1], "")
 		targets = targets[1:]
 	}
@@ -50,6 +50,9 @@ func (c *coordinator) createEmpty(ctx context.Context, target *plan.Target) erro
 func (c *coordinator) write(ctx context.Context, targets []*plan.Target, node string) string {
 	keys := targetKeys(targets)
 	moved, err := c.fill(ctx, targets, node)
+	if errors.Is(err, plan.ErrInUse) {
+		c.surrender(context.WithoutCancel(ctx), targets)
+	}
 	if err != nil {
 		c.fail(ctx, err, keys...)
 		return ""
@@ -58,7 +61,7 @@ func (c *coordinator) write(ctx context.Context, targets []*plan.Target, node st
 		key := target.Volume.Key()
 		if result := moved.results[key]; result.Phase != api.Completed {
 			c.fail(ctx, errors.New(result.Message), key)
-		} else if err := c.handOver(ctx, target); err != nil {
+		} else if err := c.handOver(ctx, target, moved.pod.Spec.NodeName); err != nil {
 			c.fail(ctx, err, key)
 		}
 		if !isEnding(ctx) {

@@ -136,6 +136,9 @@ func Preflight(ctx context.Context, site runs.Site, repository *repo.Repository,
 	checked.Refused = site.AdmitJob(ctx, job)
 	copied := slices.DeleteFunc(slices.Clone(planned.Sources), func(source *plan.Source) bool { return source.Volume.Phase != api.Running })
 	if len(copied) > 0 {
+		if planned.Storage.Classes == nil || planned.Storage.SnapshotClasses == nil {
+			site.Env.Warn("you may not list storage and snapshot classes, so it is unchecked that they do not Retain, which leaves a disk or snapshot behind each time")
+		}
 		largest := slices.MaxFunc(copied, func(a, b *plan.Source) int { return a.Volume.Claim.Capacity.Cmp(b.Volume.Claim.Capacity) })
 		mover := largest.Mover(site.Setup.Object(cluster.ClonePrefix+"check"), run.Spec, "check", nil)
 		mover.Memory = checked.Memory

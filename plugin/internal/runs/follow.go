@@ -16,9 +16,6 @@ import (
 	"snapbackup/plugin/internal/progress"
 )
 
-// imagePatience lets the kubelet try a failed pull once more.
-const imagePatience = 12 * time.Second
-
 var (
 	errJobEnded   = errors.New("the Job has ended")
 	errJobDeleted = errors.New("the run was cancelled: its Job was deleted")
@@ -181,13 +178,8 @@ func (f *follower) nextCoordinator(ctx context.Context) (pod *corev1.Pod, err er
 
 func (f *follower) followPod(ctx context.Context, pod *corev1.Pod) (record *api.Record, err error) {
 	f.view.Status("starting the Job's pod")
-	patience := imagePatience
-	if f.job.Labels[cluster.LabelKind] == string(api.KindProbe) {
-		patience = 0
-	} else if f.death != nil {
-		patience = cluster.DefaultTimeout // The image has started before, and the run has work to lose.
-	}
-	pod, err = f.Client.AwaitStart(ctx, pod, nil, patience, func(reason string) { f.view.Status("waiting for the Job's pod: " + reason) })
+	// Once a pod has died, the image is known to start, and the run has work to lose.
+	pod, err = f.Client.AwaitStart(ctx, pod, nil, f.death == nil, func(reason string) { f.view.Status("waiting for the Job's pod: " + reason) })
 	if err != nil {
 		return nil, err
 	}
@@ -211,7 +203,13 @@ func (s Site) Stop(ctx context.Context, job *batchv1.Job) error {
 	if err := cluster.Delete(ctx, s.Client.BatchV1().Jobs(job.Namespace), job); err != nil {
 		return fmt.Errorf("cannot delete the Job: %w", err)
 	}
-	if err := cluster.AwaitGone(ctx, s.Client.CoreV1().Pods(job.Namespace), cluster.CoordinatorsOf(job)); err != nil {
+	// A pod on a node that is lost never goes, and an application may be frozen meanwhile.
+	patience, cancel := context.WithTimeout(ctx, cluster.StopTime+30*time.Second)
+	defer cancel()
+	slow := time.AfterFunc(10*time.Second, func() { s.Env.Statusf("Waiting up to %s for the Job's pod to wind up", cli.Span(cluster.StopTime)) })
+	err := cluster.AwaitGone(patience, s.Client.CoreV1().Pods(job.Namespace), cluster.CoordinatorsOf(job))
+	slow.Stop()
+	if err != nil && !errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
 	if job.Labels[cluster.LabelKind] == string(api.KindProbe) {
