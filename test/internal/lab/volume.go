@@ -16,8 +16,8 @@ head -c 2097152 /dev/urandom >random.bin
 seq 20000 >docs/numbers.txt
 echo secret >'docs/deep/with space'
 : >docs/nothing
-ln -s docs/numbers.txt link
-ln random.bin docs/hardlink
+ln -sf docs/numbers.txt link
+ln -f random.bin docs/hardlink
 chown -R 1000:2000 docs/deep
 chmod 600 'docs/deep/with space'
 chmod 2750 docs/deep

@@ -1,0 +1,145 @@
+package e2e
+
+import (
+	"net/http"
+	"strings"
+	"syscall"
+	"testing"
+
+	"snapbackup/pkg/api"
+	"snapbackup/test/internal/lab"
+)
+
+// A cluster has one cluster-wide set-up, so its cases are the steps of one test.
+func TestClusterWide(t *testing.T) {
+	t.Parallel()
+	e := lab.New(t)
+	other, home := e.In(e.Namespace+"-other"), e.In("snapbackup")
+	other.CreateNamespace()
+	e.Apply(oddStorage)
+	e.CreateClaim(lab.Claim{Name: "data"})
+	e.StartPod(lab.Pod{Name: "app", Node: "a1", Claims: []string{"data"}})
+	other.App("app", "a2", "data")
+	for _, namespace := range []*lab.Env{e, other} {
+		namespace.Fill("app", "data")
+		namespace.Kubectl("label", "pvc", "data", "team="+e.Namespace)
+	}
+	want, wantOther := e.Fingerprint("app", "/mnt/data"), other.Fingerprint("app", "/mnt/data")
+	gate := newGate(t, e)
+	home.Init("--cluster-wide", "--job-s3-endpoint", gate.endpoint)
+	both, retain := e.Namespace+","+other.Namespace, e.Namespace+"-retain"
+	noLeftovers := func(t *testing.T) {
+		for _, namespace := range []*lab.Env{e, other, home} {
+			namespace.For(t).AssertNoLeftovers()
+		}
+	}
+	step := func(name string, run func(t *testing.T, e, other, home *lab.Env)) {
+		if !t.Run(name, func(t *testing.T) {
+			run(t, e.For(t), other.For(t), home.For(t))
+			noLeftovers(t)
+		}) {
+			t.FailNow()
+		}
+	}
+
+	step("the password stays at home, and Retain leaks nothing", func(t *testing.T, e, other, home *lab.Env) {
+		gate.hold(isRequest(http.MethodPut, "data"))
+		backup := e.Start("backup", "all", "-A", "-l", "team="+e.Namespace, "--snapshot-class", retain, "-o", "json")
+		gate.awaitHeld(e)
+		for _, namespace := range []*lab.Env{e, other} {
+			expectEqual(t, "our objects in a user's namespace", namespace.Kubectl("get", "pods,jobs,secrets,configmaps,pvc", "-l", "app.kubernetes.io/managed-by=snapbackup", "-o=name"), "")
+		}
+		gate.open()
+		expectEqual(t, "volumes", len(backup.Wait().Expect(0).Record().Status.Volumes), 2)
+		expectEqual(t, "Jobs", home.Kubectl("get", "jobs", "-o=name"), "job.batch/snapbackup-all")
+		e.Run("backup", "objects", "--include-namespaces", both, "--include-manifests", "--clone-storage-class", retain)
+	})
+
+	step("rights are opt-in", func(t *testing.T, e, _, home *lab.Env) {
+		schedule := []string{"schedule", "create", "fleet", "--cron", hardlyEver, "--include-namespaces", both, "--include-manifests"}
+		e.Kubectl("annotate", "pod", "app", "snapbackup/pre-hook=touch /tmp/pre", "snapbackup/post-hook=touch /tmp/post")
+		e.Try(schedule...).Expect(1, "--allow-export", "--allow-hooks")
+		home.Run("init", e.Repo.URL, "--cluster-wide", "--allow-export", "--allow-hooks")
+		e.Run(schedule...)
+		if status := e.Record("schedule", "run", "fleet").Status; status.ManifestCount < 8 || len(status.Warnings) > 0 {
+			t.Errorf("the scheduled export: %+v", status)
+		}
+		e.Exec("app", "rm /tmp/pre /tmp/post")
+	})
+
+	step("a coordinator killed with a twin snapshot", func(t *testing.T, e, _, home *lab.Env) {
+		backup := e.Start("backup", "twin", "--clone-storage-class", e.FaultyStorageClass(lab.Faults{"cloneDelay": "3s"}))
+		awaitOutput(home, "snapbackup-", "get", "volumesnapshots")
+		home.Kill(home.AwaitPod("job-name=snapbackup-twin", isRunning).Name)
+		backup.Wait().Expect(0)
+
+		// With no successor, what is in the user's namespace has no owner. The next run removes it.
+		e.Run("backup", "lost", "--detach", "--clone-storage-class", e.FaultyStorageClass(lab.Faults{"cloneFailures": "always"}))
+		awaitOutput(home, "snapbackup-", "get", "volumesnapshots")
+		destroyRun(t, home, "snapbackup-lost")
+		if len(e.Leftovers()) == 0 {
+			t.Error("nothing was left for the next run to remove")
+		}
+		e.Run("verify", "twin")
+	})
+
+	step("restore under other names", func(_ *testing.T, e, other, _ *lab.Env) {
+		renamed := e.In(e.Namespace + "-renamed")
+		e.Run("restore", "objects", "--include-namespaces", both, "--include-manifests", "--namespace-mapping", e.Namespace+"="+renamed.Namespace,
+			"--pvc-mapping", other.Namespace+"/data=copy", "--exclude-resources", "pods", "--storage-class-mapping", "standard=alternate")
+		renamed.AssertClaim("data", want)
+		other.AssertClaim("copy", wantOther)
+	})
+
+	step("a coordinator killed in a rebind", func(t *testing.T, e, _, home *lab.Env) {
+		e.Exec("app", "echo later > /mnt/data/later; sync")
+		e.DeletePod("app")
+		// A finalizer stops the handover with the stage gone and the old claim not yet.
+		stall := func() {
+			e.Kubectl("patch", "pvc", "data", "--type=json", `-p=[{"op":"add","path":"/metadata/finalizers/-","value":"lab.test/hold"}]`)
+		}
+		awaitStalled := func() { awaitOutput(e, "Terminating", "get", "pvc", "data") }
+		release := func() { e.Kubectl("patch", "pvc", "data", "--type=merge", `-p={"metadata":{"finalizers":null}}`) }
+		expectHandedOver := func() {
+			e.AssertClaim("data", want)
+			volume := e.Kubectl("get", "pv", e.Kubectl("get", "pvc", "data", "-o=jsonpath={.spec.volumeName}"), "-o=jsonpath={.spec.persistentVolumeReclaimPolicy} {.metadata}")
+			if !strings.HasPrefix(volume, "Delete ") || strings.Contains(volume, "snapbackup/") {
+				t.Errorf("the volume keeps traces of its handover: %s", volume)
+			}
+		}
+
+		stall()
+		restore := e.Start("restore", "twin", "--overwrite-volumes", "-o", "json")
+		awaitStalled()
+		home.Kill(home.AwaitPod("snapbackup/kind=Restore", isRunning).Name)
+		release()
+		expectVolume(t, restore.Wait().Expect(0).Record(), "data", api.Completed, "")
+		expectHandedOver()
+
+		stall()
+		restore = e.Start("restore", "twin", "--overwrite-volumes")
+		awaitStalled()
+		restore.Signal(syscall.SIGINT)
+		restore.Wait().Expect(130)
+		destroyRun(t, home, home.AwaitPod("snapbackup/kind=Restore", isRunning).Labels["job-name"])
+		release()
+		e.Run("verify", "twin")
+		expectHandedOver()
+	})
+
+	home.Run("uninstall", "--cluster-wide")
+	expectEqual(t, "cluster roles", e.Kubectl("get", "clusterroles,clusterrolebindings", "-l", "app.kubernetes.io/managed-by=snapbackup", "-o=name"), "")
+	e.WithoutCluster().Run("verify", "--read-data")
+}
+
+// destroyRun ends a run in the worst way: its Job is gone, and its coordinator gets no chance to clean up.
+func destroyRun(t *testing.T, home *lab.Env, job string) {
+	t.Helper()
+	pod := home.AwaitPod("job-name="+job, isRunning).Name
+	if err := home.TrySignal(pod, "STOP"); err != nil {
+		t.Fatal(err)
+	}
+	home.Kubectl("delete", "job", job)
+	home.Kill(pod)
+	home.Kubectl("wait", "--for=delete", "pod/"+pod, "--timeout=2m")
+}
