@@ -30,6 +30,8 @@ type MoverVolume struct {
 	Task   api.MoveTask
 	Source corev1.VolumeSource
 	Block  bool
+	// Capacity is the claim's, in bytes.
+	Capacity int64
 }
 
 // ClaimNames returns the claims that the mover mounts, clones included.
@@ -50,13 +52,16 @@ func volumeName(i int) string { return "v" + strconv.Itoa(i) }
 // moverPod returns the pod of a mover. It is root, with only the file capabilities that
 // PodSecurity baseline allows, or if restricted the workload's own user.
 func (s *Setup) moverPod(mover Mover, restricted bool) (*corev1.Pod, error) {
-	move := mover.Move
+	// The index grows as a volume is saved, and a file's list of blobs is held whole: 256 MiB for each TiB.
+	const bytesPerByteOfMemory = 4096
+	move, memory := mover.Move, mover.Memory
 	var (
 		volumes []corev1.Volume
 		mounts  []corev1.VolumeMount
 		devices []corev1.VolumeDevice
 	)
 	for i, volume := range mover.Volumes {
+		memory = max(memory, mover.Memory+volume.Capacity/bytesPerByteOfMemory)
 		name := volumeName(i)
 		volume.Task.Path = "/volumes/" + name
 		move.Tasks = append(move.Tasks, volume.Task)
@@ -72,7 +77,7 @@ func (s *Setup) moverPod(mover Mover, restricted bool) (*corev1.Pod, error) {
 	if err != nil {
 		return nil, err
 	}
-	resources := withDefaults(mover.Resources, cpuAndMemory("100m", mover.Memory), cpuAndMemory("4", max(512<<20, 2*mover.Memory)))
+	resources := withDefaults(mover.Resources, cpuAndMemory("100m", mover.Memory), cpuAndMemory("4", max(512<<20, 2*memory)))
 	template := s.podTemplate(mover.Object, "move", spec, resources)
 	pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
 	pod.Spec.ServiceAccountName = MoverAccount

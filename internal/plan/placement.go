@@ -56,7 +56,7 @@ func (s *Source) Mover(object metav1.ObjectMeta, spec api.Spec, snapshot string,
 	claim := s.Volume.Claim
 	volume := cluster.MoverVolume{
 		Task:  api.MoveTask{Namespace: s.Volume.Namespace, Name: s.Volume.Name, Live: s.Volume.Live},
-		Block: claim.VolumeMode == corev1.PersistentVolumeBlock,
+		Block: claim.VolumeMode == corev1.PersistentVolumeBlock, Capacity: claim.Capacity.Value(),
 	}
 	if s.Volume.Live {
 		volume.Source.PersistentVolumeClaim = &corev1.PersistentVolumeClaimVolumeSource{ClaimName: s.Volume.Name}
@@ -113,7 +113,7 @@ func RestoreMover(object metav1.ObjectMeta, spec api.Spec, targets []*Target, cl
 		mover.Volumes = append(mover.Volumes, cluster.MoverVolume{
 			Task:   api.MoveTask{Namespace: target.Volume.Namespace, Name: target.Volume.Name, Tree: target.tree},
 			Source: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claimOf(target)}},
-			Block:  target.Volume.Claim.VolumeMode == corev1.PersistentVolumeBlock,
+			Block:  target.Volume.Claim.VolumeMode == corev1.PersistentVolumeBlock, Capacity: target.Volume.Claim.Capacity.Value(),
 		})
 	}
 	return mover

@@ -61,9 +61,17 @@ type Target struct {
 	tree string
 }
 
-// NewRestore plans the restore of a backup, whose full record is stored.
-func NewRestore(ctx context.Context, client *cluster.Client, setup *cluster.Setup, spec api.Spec, known api.Storage, backup catalog.Backup, stored *api.Record) (*Restore, error) {
-	chosen, namespaces, err := chooseVolumes(spec, stored)
+// Stored is a backup as it was read from the bucket.
+type Stored struct {
+	catalog.Backup
+	Full *api.Record
+	// Manifests are those that are applied before the volumes are restored.
+	Manifests []api.Manifest
+}
+
+// NewRestore plans the restore of a backup. known stands in for the classes if the caller may not read them.
+func NewRestore(ctx context.Context, client *cluster.Client, setup *cluster.Setup, spec api.Spec, known api.Storage, stored Stored) (*Restore, error) {
+	chosen, namespaces, err := chooseVolumes(spec, stored.Full)
 	if err != nil {
 		return nil, err
 	}
@@ -75,10 +83,11 @@ func NewRestore(ctx context.Context, client *cluster.Client, setup *cluster.Setu
 	if err != nil {
 		return nil, err
 	}
+	storage.Classes = append(storage.Classes, broughtAlong(stored.Manifests, storage.Classes)...)
 	restore.Classes = storage.Classes
 	taken := map[string]string{}
 	for _, volume := range chosen {
-		target := newTarget(spec, backup, volume)
+		target := newTarget(spec, stored.Backup, volume)
 		if other, ok := taken[target.Volume.Key()]; ok {
 			return nil, api.Problemf("correct the mappings", "%s and %s would both be restored as %s", other, volume.Key(), target.Volume.Key())
 		}

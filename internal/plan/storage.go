@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"sigs.k8s.io/yaml"
 
 	"snapbackup/internal/cluster"
 	"snapbackup/pkg/api"
@@ -70,6 +71,20 @@ func describeClass(class storagev1.StorageClass) api.StorageClass {
 		}
 	}
 	return described
+}
+
+// broughtAlong returns the classes that a restore creates from manifests, and whose driver the cluster
+// is known to have. Another cloud's class would leave its claims pending for ever.
+func broughtAlong(manifests []api.Manifest, present []api.StorageClass) (classes []api.StorageClass) {
+	for _, manifest := range manifests {
+		var class storagev1.StorageClass
+		if strings.HasPrefix(manifest.Path, "_cluster/StorageClass.storage.k8s.io/") && yaml.Unmarshal(manifest.YAML, &class) == nil &&
+			slices.ContainsFunc(present, func(other api.StorageClass) bool { return other.Driver == class.Provisioner }) &&
+			!slices.ContainsFunc(present, func(other api.StorageClass) bool { return other.Name == class.Name }) {
+			classes = append(classes, describeClass(class))
+		}
+	}
+	return classes
 }
 
 func readVolumes(ctx context.Context, client *cluster.Client, claims []corev1.PersistentVolumeClaim) ([]api.PersistentVolume, error) {

@@ -111,7 +111,10 @@ func TestDetachAttachAndCancel(t *testing.T) {
 func TestOneOfThreeVolumesFails(t *testing.T) {
 	t.Parallel()
 	e := lab.New(t)
-	e.App("app", "", "data", "logs")
+	class := e.FaultyStorageClass(nil)
+	e.CreateClaim(lab.Claim{Name: "data"})
+	e.CreateClaim(lab.Claim{Name: "logs", Class: class})
+	e.StartPod(lab.Pod{Name: "app", Claims: []string{"data", "logs"}})
 	e.Fill("app", "data")
 	e.Fill("app", "logs")
 	data, logs := e.Fingerprint("app", "/mnt/data"), e.Fingerprint("app", "/mnt/logs")
@@ -126,6 +129,7 @@ func TestOneOfThreeVolumesFails(t *testing.T) {
 	e.AssertNoLeftovers()
 
 	e.Kubectl("delete", "pods,pvc", "--all")
+	e.Kubectl("delete", "storageclass", class) // The backup brings it along.
 	expectVolume(t, e.Try("restore", "most", "--include-manifests", "-o", "json").Expect(3).Record(), "bad", api.Failed, "no data")
 	e.AssertClaim("data", data)
 	e.AssertClaim("logs", logs)

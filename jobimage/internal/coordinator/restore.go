@@ -74,7 +74,7 @@ func (c *coordinator) planRestore(ctx context.Context) (*plan.Restore, error) {
 	if err != nil {
 		return nil, err
 	}
-	planned, err := plan.NewRestore(ctx, c.client, c.setup, c.run.Spec, c.run.Storage, backup, stored)
+	planned, err := plan.NewRestore(ctx, c.client, c.setup, c.run.Spec, c.run.Storage, plan.Stored{Backup: backup, Full: stored})
 	if err != nil {
 		return nil, err
 	}

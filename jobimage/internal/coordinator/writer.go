@@ -37,12 +37,13 @@ func (c *coordinator) writeGroup(ctx context.Context, group []*plan.Target, node
 }
 
 func (c *coordinator) createEmpty(ctx context.Context, target *plan.Target) error {
-	if _, err := cluster.Create(ctx, c.client.CoreV1().PersistentVolumeClaims(target.Wanted.Namespace), target.Wanted); cluster.IgnoreExists(err) != nil {
+	message := "created empty: it was not bound when it was backed up"
+	if c.run.Spec.Stage {
+		message = "nothing to stage: it was not bound when it was backed up"
+	} else if _, err := cluster.Create(ctx, c.client.CoreV1().PersistentVolumeClaims(target.Wanted.Namespace), target.Wanted); cluster.IgnoreExists(err) != nil {
 		return fmt.Errorf("cannot create the claim: %w", err)
 	}
-	c.update(target.Volume.Key(), func(volume *api.Volume) {
-		volume.Phase, volume.Message = api.Skipped, "created empty: it was not bound when it was backed up"
-	})
+	c.update(target.Volume.Key(), func(volume *api.Volume) { volume.Phase, volume.Message = api.Skipped, message })
 	return nil
 }
 

@@ -99,19 +99,20 @@ func (r *restore) prepare(ctx context.Context, name, source string) (refused, er
 	if err := repository.LoadIndex(locked); err != nil {
 		return nil, err
 	}
-	stored, err := backups.Record(locked, backup)
-	if err != nil {
-		return nil, err
-	}
-	if r.plan, err = plan.NewRestore(ctx, r.Client, r.Setup, *spec, api.Storage{}, backup, stored); err != nil {
+	stored := plan.Stored{Backup: backup}
+	if stored.Full, err = backups.Record(locked, backup); err != nil {
 		return nil, err
 	}
 	if spec.IncludeManifests {
-		manifests, err := backups.Manifests(locked, backup)
-		if err != nil {
+		if stored.Manifests, err = backups.Manifests(locked, backup); err != nil {
 			return nil, err
 		}
-		if r.objects, err = resources.NewRestore(ctx, r.Client.Config, manifests, *spec); err != nil {
+	}
+	if r.plan, err = plan.NewRestore(ctx, r.Client, r.Setup, *spec, api.Storage{}, stored); err != nil {
+		return nil, err
+	}
+	if spec.IncludeManifests {
+		if r.objects, err = resources.NewRestore(ctx, r.Client.Config, stored.Manifests, *spec); err != nil {
 			return nil, err
 		}
 	}

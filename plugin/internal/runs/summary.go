@@ -125,7 +125,7 @@ func objectCounts(objects []api.ObjectResult) []string {
 func objectRows(objects []api.ObjectResult, all bool) [][]string {
 	rows := [][]string{{"NAMESPACE", "OBJECT", "OUTCOME", "MESSAGE"}}
 	for _, object := range objects {
-		if all || object.Outcome == api.ObjectFailed || object.Outcome == api.ObjectDiffers {
+		if all || object.Outcome == api.ObjectDiffers || object.Message != "" && object.Outcome != api.ObjectSkipped {
 			rows = append(rows, []string{object.Namespace, object.Kind + "/" + object.Name, string(object.Outcome), object.Message})
 		}
 	}
