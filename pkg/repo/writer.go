@@ -22,7 +22,7 @@ type WriterOptions struct {
 	Full bool
 	// Began is when the run began, by the store's clock. With the zero time a full writer reuses only its own packs.
 	Began time.Time
-	// Thorough compresses harder, at about half the speed.
+	// Thorough stores less, at down to half the speed.
 	Thorough bool
 }
 

@@ -57,7 +57,7 @@ func wantError(t *testing.T, err error, parts ...string) {
 func needRoot(t *testing.T) {
 	t.Helper()
 	if os.Geteuid() != 0 {
-		t.Skip("needs root")
+		testenv.Unavailable(t, "it needs root")
 	}
 }
 

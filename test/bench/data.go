@@ -5,20 +5,12 @@ package main
 import (
 	"bufio"
 	"cmp"
-	"encoding/binary"
-	"errors"
 	"fmt"
-	"hash/crc32"
-	"io"
-	"io/fs"
 	"log"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -145,45 +137,4 @@ func generateSparse(dir string) error {
 		_, err = file.WriteAt(data, i*256*mib+i*4096)
 	}
 	return cmp.Or(err, file.Truncate(16*gib), file.Close())
-}
-
-// fingerprint sums up the names, sizes and content beneath dir, wherever the holes are. It also warms the page cache.
-func fingerprint(dir string) (uint32, error) {
-	sum, buf := crc32.NewIEEE(), make([]byte, mib)
-	err := filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.Type().IsRegular() {
-			return err
-		}
-		file, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		size, err := file.Seek(0, io.SeekEnd)
-		fmt.Fprintln(sum, path[len(dir):], size)
-		return cmp.Or(err, sumPages(sum, file, size, buf))
-	})
-	return sum.Sum32(), err
-}
-
-func sumPages(sum io.Writer, file *os.File, size int64, buf []byte) (err error) {
-	for offset := int64(0); offset < size; {
-		if offset, err = file.Seek(offset, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		n, err := file.ReadAt(buf[:min(int64(len(buf)), size-offset)], offset)
-		if err != nil {
-			return err
-		}
-		for page := range slices.Chunk(buf[:n], 4096) {
-			if slices.ContainsFunc(page, func(c byte) bool { return c != 0 }) {
-				_, _ = sum.Write(binary.AppendVarint(nil, offset))
-				_, _ = sum.Write(page)
-			}
-			offset += int64(len(page))
-		}
-	}
-	return nil
 }

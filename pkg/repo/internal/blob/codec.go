@@ -15,6 +15,10 @@ const (
 	probePieces    = 8
 	probePieceSize = 2 << 10
 	probeFrom      = 128 << 10
+	// Neither level is always the better: the fastest stores a table's rows in a tenth less, the default its
+	// index in a quarter less. A thorough Encoder tries both on one in so many large blobs.
+	contestEvery = 4
+	windowSize   = 512 << 10
 	// decodeSlack lets the decompressor use its fast copies up to the last byte.
 	decodeSlack = 64
 	// keptBuffer is the largest buffer that is kept for the next blob.
@@ -69,37 +73,51 @@ var ErrMiscomputed = errors.New("data was corrupted in memory before its upload;
 
 // Encoder compresses and seals blobs, and proves each result by undoing it. It serves one goroutine.
 type Encoder struct {
+	zstd *zstd.Encoder
+	// rival is the other level of a thorough Encoder. The two change places whenever it wins a contest.
+	rival      *zstd.Encoder
+	largeBlobs int
 	// matcher only looks for repeats, which spares data that looks random a useless Huffman table.
-	zstd, matcher     *zstd.Encoder
+	matcher           *zstd.Encoder
 	compressed, check buffer
 }
 
 // NewEncoder returns an Encoder. A thorough one spends more time to store less.
 func NewEncoder(thorough bool) *Encoder {
-	level := zstd.SpeedFastest
+	with := func(level zstd.EncoderLevel, window int, entropy zstd.EOption) *zstd.Encoder {
+		return must(zstd.NewWriter(nil, zstd.WithEncoderLevel(level), zstd.WithWindowSize(window), entropy,
+			zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false)))
+	}
+	// Base64 and hexadecimal text has no repeats, and still shrinks if all literals are coded.
+	allLiterals := zstd.WithAllLitEntropyCompression(true)
+	e := &Encoder{
+		zstd:    with(zstd.SpeedFastest, windowSize, allLiterals),
+		matcher: with(zstd.SpeedFastest, probeFrom, zstd.WithNoEntropyCompression(true)),
+	}
 	if thorough {
-		level = zstd.SpeedDefault
+		e.zstd, e.rival = with(zstd.SpeedDefault, windowSize, allLiterals), e.zstd
 	}
-	with := func(options ...zstd.EOption) *zstd.Encoder {
-		return must(zstd.NewWriter(nil, append(options, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false))...))
-	}
-	return &Encoder{
-		// Base64 and hexadecimal text has no repeats, and still shrinks if all literals are coded.
-		zstd:    with(zstd.WithEncoderLevel(level), zstd.WithWindowSize(512<<10), zstd.WithAllLitEntropyCompression(true)),
-		matcher: with(zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(probeFrom), zstd.WithNoEntropyCompression(true)),
-	}
+	return e
 }
 
 // Compress returns what to seal: plain itself, or something shorter that is valid until the next call.
 func (e *Encoder) Compress(plain []byte) ([]byte, error) {
-	if len(plain) == 0 || len(plain) >= probeFrom && !e.mayShrink(plain) {
+	isLarge := len(plain) >= probeFrom
+	if len(plain) == 0 || isLarge && !e.mayShrink(plain) {
 		return plain, nil
 	}
-	encoder := e.zstd
-	if len(plain) < probeFrom && looksRandom(plain) {
+	encoder, room := e.zstd, min(len(plain)+1024, keptBuffer)
+	if !isLarge && looksRandom(plain) {
 		encoder = e.matcher
 	}
-	compressed := encoder.EncodeAll(plain, e.compressed.sized(min(len(plain)+1024, keptBuffer)))
+	compressed := encoder.EncodeAll(plain, e.compressed.sized(room))
+	if isLarge && e.rival != nil {
+		if e.largeBlobs++; e.largeBlobs%contestEvery == 1 {
+			if other := e.rival.EncodeAll(plain, e.check.sized(room)); len(other) < len(compressed) {
+				compressed, e.compressed, e.check, e.zstd, e.rival = other, e.check, e.compressed, e.rival, e.zstd
+			}
+		}
+	}
 	if len(compressed) >= len(plain) {
 		return plain, nil
 	}

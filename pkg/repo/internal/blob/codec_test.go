@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"testing"
 
@@ -28,6 +29,25 @@ func TestWhatIsCompressed(t *testing.T) {
 		got, err := NewEncoder(false).Compress(c.plain)
 		if err != nil || 100*len(got) > c.percent*len(c.plain) {
 			t.Errorf("%s: %d bytes became %d: %v", name, len(c.plain), len(got), err)
+		}
+	}
+}
+
+func TestThoroughEncoderTakesTheBetterLevel(t *testing.T) {
+	var rows []byte
+	for i := range 5000 {
+		rows = fmt.Appendf(rows, "%d,%x,some words\n", i, Hash(fmt.Append(nil, i)))
+	}
+	want := min(len(NewEncoder(true).zstd.EncodeAll(rows, nil)), len(NewEncoder(true).rival.EncodeAll(rows, nil)))
+	for _, swap := range []bool{false, true} {
+		e := NewEncoder(true)
+		if swap {
+			e.zstd, e.rival = e.rival, e.zstd
+		}
+		for range 2 {
+			if got, err := e.Compress(rows); err != nil || len(got) != want {
+				t.Errorf("got %d bytes, want %d: %v", len(got), want, err)
+			}
 		}
 	}
 }
