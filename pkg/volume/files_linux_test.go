@@ -28,6 +28,7 @@ func fillAwkward(t *testing.T, dir string) {
 		write(t, dir, name, []byte(name))
 	}
 	write(t, dir, "empty", nil)
+	write(t, dir, "ends in zeros", append([]byte("x"), make([]byte, 100_000)...))
 	write(t, dir, "a/random", randomBytes(1, 3*mib+17))
 	write(t, dir, "a/text", bytes.Repeat([]byte("all work and no play\n"), 20_000))
 	write(t, dir, "b/c/small", []byte("small"))
@@ -197,13 +198,33 @@ func TestBlockDevice(t *testing.T) {
 	wantError(t, err, "holds a file")
 }
 
-func TestFullTargetFails(t *testing.T) {
+// mountSmall mounts 2 MiB at dir.
+func mountSmall(t *testing.T, dir string) {
+	t.Helper()
 	needRoot(t)
-	f, target := newFixture(t), t.TempDir()
-	if err := unix.Mount("tmpfs", target, "tmpfs", 0, "size=2m"); err != nil {
+	if err := unix.Mount("tmpfs", dir, "tmpfs", 0, "size=2m"); err != nil {
 		testenv.Unavailable(t, "cannot mount a tmpfs: "+err.Error())
 	}
-	t.Cleanup(func() { check(t, unix.Unmount(target, 0)) }) // This also fails if a descriptor has leaked.
+	t.Cleanup(func() { check(t, unix.Unmount(dir, 0)) }) // This also fails if a descriptor has leaked.
+}
+
+func TestAttributeThatDoesNotFitIsAWarning(t *testing.T) {
+	f, target := newFixture(t), t.TempDir()
+	value := make([]byte, 20_000)
+	fits := unix.Setxattr(write(t, target, "probe", nil), "user.large", value, 0) == nil
+	w := f.open().NewWriter(t.Context(), repo.WriterOptions{})
+	tree, err := w.SaveTree([]repo.Node{{Name: "file", Type: repo.TypeFile, Mode: 0o600, Xattrs: []repo.Xattr{{Name: "user.large", Value: value}}}})
+	check(t, errors.Join(err, w.Close()))
+	progress, err := volume.Load(t.Context(), f.open(), repo.DirNode("", tree), target, nil)
+	check(t, err)
+	if warned := strings.Contains(strings.Join(progress.Warnings, ""), "user.large"); warned == fits {
+		t.Errorf("it fits: %v; warnings: %q", fits, progress.Warnings)
+	}
+}
+
+func TestFullTargetFails(t *testing.T) {
+	f, target := newFixture(t), t.TempDir()
+	mountSmall(t, target)
 	write(t, f.source, "dir/large", randomBytes(1, 3*mib))
 	tree, _ := f.save(volume.SaveOptions{})
 	_, err := f.tryLoad(tree, target)

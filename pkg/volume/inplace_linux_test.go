@@ -91,6 +91,36 @@ func TestLoadTurnsEveryShapeIntoEveryOther(t *testing.T) {
 	}
 }
 
+func TestLoadInPlaceNeedsNoSpareRoom(t *testing.T) {
+	f, target := newFixture(t), t.TempDir()
+	mountSmall(t, target)
+	// This is more than a batch, so "a" is written before the walk gets to "z".
+	write(t, f.source, "a", randomBytes(1, mib/4))
+	for i := range 300 {
+		write(t, f.source, fmt.Sprintf("m/%d/file", i), []byte{0})
+	}
+	write(t, f.source, "z", nil)
+	write(t, target, "z", randomBytes(2, 2*mib))
+	write(t, target, "sparse", nil)
+	for i := range int64(32) {
+		writeAt(t, filepath.Join(f.source, "sparse"), []byte("x"), i*mib/4)
+	}
+	tree, _ := f.save(volume.SaveOptions{})
+	f.loadEqual(tree, target)
+}
+
+func TestLoadDoesNotEmptyAnotherMount(t *testing.T) {
+	f, target := newFixture(t), t.TempDir()
+	mounted := filepath.Join(target, "extra/mounted")
+	check(t, os.MkdirAll(mounted, 0o755))
+	mountSmall(t, mounted)
+	precious := write(t, mounted, "precious", nil)
+	tree, _ := f.save(volume.SaveOptions{})
+	_, err := f.tryLoad(tree, target)
+	wantError(t, err, "extra/mounted", "mounted there")
+	stat(t, precious)
+}
+
 func TestInterruptedLoadResumes(t *testing.T) {
 	f, target := newFixture(t), t.TempDir()
 	var tree string

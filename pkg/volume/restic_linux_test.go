@@ -34,14 +34,18 @@ func TestResticRestoresWhatWeSaved(t *testing.T) {
 	}
 }
 
-func TestResticKeepsTheHardLinksOfTwoVolumesApart(t *testing.T) {
+func TestResticKeepsUnrelatedHardLinksApart(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	check(t, os.Link(write(t, f.source, "a", nil), filepath.Join(f.source, "b")))
 	var volumes []repo.Node
-	for _, name := range []string{"one", "two"} { // As in two clones, the inode numbers are the same.
-		write(t, f.source, "a", []byte(name))
-		tree, _ := f.save(volume.SaveOptions{Identity: name})
+	// All have the same inode number, as in two clones, or when a live copy meets a number that was reused.
+	cases := map[string]struct{ identity, content string }{
+		"first": {"one", "same"}, "other volume": {"two", "same"}, "other content": {"one", "different"},
+	}
+	for name, c := range cases {
+		write(t, f.source, "a", []byte(c.content))
+		tree, _ := f.save(volume.SaveOptions{Identity: c.identity})
 		node := f.root(f.open(), tree)
 		node.Name = name
 		volumes = append(volumes, node)
@@ -54,8 +58,8 @@ func TestResticKeepsTheHardLinksOfTwoVolumesApart(t *testing.T) {
 
 	target := t.TempDir()
 	f.restic("restore", "latest", "--target", target)
-	for _, name := range []string{"one", "two"} {
-		if path := filepath.Join(target, name, "b"); !bytes.Equal(read(t, path), []byte(name)) || stat(t, path).Nlink != 2 {
+	for name, c := range cases {
+		if path := filepath.Join(target, name, "b"); !bytes.Equal(read(t, path), []byte(c.content)) || stat(t, path).Nlink != 2 {
 			t.Errorf("%s holds %q and has %d links", path, read(t, path), stat(t, path).Nlink)
 		}
 	}

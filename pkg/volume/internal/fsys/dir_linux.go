@@ -96,6 +96,24 @@ func (d *Dir) Stat(name string, st *unix.Stat_t) error {
 	return d.Error("stat", name, Retry(func() error { return unix.Fstatat(d.FD, name, st, unix.AT_SYMLINK_NOFOLLOW) }))
 }
 
+// Refresh makes a network file system ask its server about an entry.
+func (d *Dir) Refresh(name string) error {
+	var st unix.Statx_t
+	return Retry(func() error {
+		return unix.Statx(d.FD, name, unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_FORCE_SYNC, unix.STATX_BASIC_STATS, &st)
+	})
+}
+
+// ShowsSnapshots reports whether name is where a ZFS or an NFS server shows its own, read-only snapshots.
+func (d *Dir) ShowsSnapshots(name string) bool {
+	const zfsMagic = 0x2fc12fc1
+	var usage unix.Statfs_t
+	if d.Depth > 0 || name != ".zfs" && name != ".snapshot" || unix.Fstatfs(d.FD, &usage) != nil {
+		return false
+	}
+	return usage.Type == unix.NFS_SUPER_MAGIC || usage.Type == zfsMagic && name == ".zfs"
+}
+
 var direntBuffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
 
 // Listed is an entry as a directory lists it.
@@ -151,10 +169,17 @@ func (d *Dir) Readlink(name string) (string, error) {
 	}
 }
 
-// Remove removes an entry with all that is beneath it.
+// Remove removes an entry with all that is beneath it. It refuses to empty another mount.
 func (d *Dir) Remove(name string) error {
 	err := Retry(func() error { return unix.Unlinkat(d.FD, name, 0) })
 	if !errors.Is(err, unix.EISDIR) {
+		return d.Error("remove", name, err)
+	}
+	removeDir := func() error { return unix.Unlinkat(d.FD, name, unix.AT_REMOVEDIR) }
+	switch err := Retry(removeDir); {
+	case errors.Is(err, unix.EBUSY):
+		return d.Error("remove", name, errors.New("another file system is mounted there"))
+	case !errors.Is(err, unix.ENOTEMPTY) && !errors.Is(err, unix.EEXIST):
 		return d.Error("remove", name, err)
 	}
 	d.GrantOwner(name, 0o700)
@@ -172,7 +197,7 @@ func (d *Dir) Remove(name string) error {
 			return err
 		}
 	}
-	return d.Error("remove", name, Retry(func() error { return unix.Unlinkat(d.FD, name, unix.AT_REMOVEDIR) }))
+	return d.Error("remove", name, Retry(removeDir))
 }
 
 // GrantOwner adds permissions that an entry's owner lacks. If it fails, so will whatever needed them.

@@ -34,8 +34,10 @@ func linkKeyOf(node *repo.Node) (key linkKey, isLinked bool) {
 	return key, true
 }
 
-func (l *loader) isForeignLostFound(d *fsys.Dir, name string) bool {
-	return l.keepLostFound && d.Depth == 0 && name == lostFound
+// isForeign reports whether an entry belongs to the file system, and is neither removed nor written.
+func (l *loader) isForeign(d *fsys.Dir, name string) bool {
+	return l.keepLostFound && d.Depth == 0 && name == lostFound ||
+		d.ShowsSnapshots(name) && d.Stat(name, new(unix.Stat_t)) == nil
 }
 
 // clear removes from the target all that cannot be updated in place, before anything needs the space.
@@ -61,7 +63,7 @@ func (l *loader) clear(d *fsys.Dir, tree repo.ID, linked map[linkKey]bool) error
 			err = d.Error("restore", "", reader.Err())
 		case l.ctx.Err() != nil:
 			err = context.Cause(l.ctx)
-		case l.isForeignLostFound(d, name):
+		case l.isForeign(d, name):
 		case node.Name != name:
 			err = d.Remove(name)
 		default:
@@ -89,14 +91,24 @@ func (l *loader) clearEntry(d *fsys.Dir, node *repo.Node, linked map[linkKey]boo
 		defer sub.Close()
 		return l.clear(sub, node.Subtree, linked)
 	case kind == unix.S_IFREG && node.Type == repo.TypeFile:
-		key, isLinked := linkKeyOf(node)
-		if !isLinked {
-			return nil
-		}
-		if !linked[key] {
+		if key, isLinked := linkKeyOf(node); isLinked {
+			if linked[key] {
+				break
+			}
 			linked[key] = true
-			return nil
 		}
+		if st.Size > node.Size && st.Nlink == 1 {
+			shorten(d, node)
+		}
+		return nil
 	}
 	return d.Remove(node.Name)
+}
+
+// shorten only frees space early. If it fails, the file is resized or replaced when its turn comes.
+func shorten(d *fsys.Dir, node *repo.Node) {
+	if fd, err := d.Open(node.Name, unix.O_WRONLY); err == nil {
+		_ = unix.Ftruncate(fd, node.Size)
+		_ = unix.Close(fd)
+	}
 }

@@ -145,21 +145,27 @@ func (l *loader) zero(f *file, fd int, from, to int64) error {
 
 func (l *loader) write(f *file, offset int64, data []byte) error {
 	return f.with(func(fd int) error {
-		if f.existed || f.unborn {
-			if err := fsys.WriteAt(fd, data, offset); err != nil {
+		// Runs of zeros take no space, so a sparse volume fits where it came from.
+		done, end := offset, offset+int64(len(data))
+		for at, part := range chunk.NonZero(data, offset) {
+			if err := cmp.Or(l.zero(f, fd, done, at), f.error("write", fsys.WriteAt(fd, part, at))); err != nil {
+				return err
+			}
+			done = at + int64(len(part))
+			l.meter.Done.Add(int64(len(part)))
+		}
+		// An unborn file gets its size from its last byte.
+		if f.unborn && done < end {
+			if err := fsys.WriteAt(fd, data[len(data)-1:], end-1); err != nil {
 				return f.error("write", err)
 			}
-		} else {
-			for offset, part := range chunk.NonZero(data, offset) {
-				if err := fsys.WriteAt(fd, part, offset); err != nil {
-					return f.error("write", err)
-				}
-			}
+		}
+		if err := l.zero(f, fd, done, end); err != nil {
+			return err
 		}
 		if len(data) >= writeBehindFrom {
 			_ = unix.SyncFileRange(fd, offset, int64(len(data)), unix.SYNC_FILE_RANGE_WRITE)
 		}
-		l.meter.Done.Add(int64(len(data)))
 		return l.releaseFile(f, fd)
 	})
 }

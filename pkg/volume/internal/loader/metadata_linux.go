@@ -13,6 +13,7 @@ import (
 
 const (
 	accessACL  = "system.posix_acl_access"
+	nfsACL     = "system.nfs4_acl"
 	defaultACL = "system.posix_acl_default"
 )
 
@@ -52,21 +53,38 @@ func (l *loader) setMetadata(entry fsys.Entry, node *repo.Node, existed bool) er
 			return err
 		}
 	}
-	// The access ACL is a mode too.
-	for _, last := range [...]bool{false, true} {
-		for _, xattr := range node.Xattrs {
-			if last != (xattr.Name == accessACL) {
-				continue
-			}
-			if err := l.tolerate(entry, "set attribute "+strconv.Quote(xattr.Name)+" of", entry.SetXattr(xattr.Name, xattr.Value)); err != nil {
-				return err
-			}
+	// A POSIX ACL is a mode too, and setting the mode strips an NFS ACL.
+	if err := l.setXattrs(entry, node, func(name string) bool { return name != accessACL && name != nfsACL }); err != nil {
+		return err
+	}
+	if err := l.setXattrs(entry, node, func(name string) bool { return name == accessACL }); err != nil {
+		return err
+	}
+	hasMode := node.Type == repo.TypeSymlink || isOwned && st.Mode&0o7777 == mode && len(node.Xattrs) == 0
+	if !hasMode {
+		if err := l.tolerate(entry, "set the mode of", entry.Chmod(mode)); err != nil {
+			return err
 		}
 	}
-	if node.Type == repo.TypeSymlink || isOwned && st.Mode&0o7777 == mode && len(node.Xattrs) == 0 {
-		return nil
+	return l.setXattrs(entry, node, func(name string) bool { return name == nfsACL })
+}
+
+func (l *loader) setXattrs(entry fsys.Entry, node *repo.Node, chosen func(name string) bool) error {
+	for _, xattr := range node.Xattrs {
+		if !chosen(xattr.Name) {
+			continue
+		}
+		err := entry.SetXattr(xattr.Name, xattr.Value)
+		// ext4 says that it is full when one file's attributes exceed a block.
+		var usage unix.Statfs_t
+		if errors.Is(err, unix.ENOSPC) && unix.Fstatfs(entry.Dir.FD, &usage) == nil && int64(usage.Bavail)*usage.Bsize > 1<<20 {
+			err = unix.E2BIG
+		}
+		if err := l.tolerate(entry, "set attribute "+strconv.Quote(xattr.Name)+" of", err); err != nil {
+			return err
+		}
 	}
-	return l.tolerate(entry, "set the mode of", entry.Chmod(mode))
+	return nil
 }
 
 func (l *loader) removeOtherXattrs(entry fsys.Entry, node *repo.Node) error {
@@ -75,7 +93,7 @@ func (l *loader) removeOtherXattrs(entry fsys.Entry, node *repo.Node) error {
 		return l.tolerate(entry, "list the attributes of", err)
 	}
 	for _, name := range names {
-		if slices.ContainsFunc(node.Xattrs, func(xattr repo.Xattr) bool { return xattr.Name == name }) {
+		if name == nfsACL || slices.ContainsFunc(node.Xattrs, func(xattr repo.Xattr) bool { return xattr.Name == name }) {
 			continue
 		}
 		if err := l.tolerate(entry, "remove attribute "+strconv.Quote(name)+" of", entry.RemoveXattr(name)); err != nil {

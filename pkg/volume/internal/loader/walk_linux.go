@@ -45,10 +45,10 @@ func (l *loader) fill(d *dir) error {
 }
 
 func (l *loader) addEntry(d *dir, node *repo.Node) error {
-	if l.isForeignLostFound(d.Dir, node.Name) {
+	if l.isForeign(d.Dir, node.Name) {
 		size, err := Survey(l.ctx, l.repo, node)
 		if l.meter.Done.Add(size); size > 0 {
-			l.meter.Warnf("%q is left out: only root may write to it", d.Path(node.Name))
+			l.meter.Warnf("%q is left out: the file system keeps that name for itself", d.Path(node.Name))
 		}
 		return err
 	}

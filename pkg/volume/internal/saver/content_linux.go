@@ -2,7 +2,6 @@ package saver
 
 import (
 	"context"
-	"errors"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -35,6 +34,8 @@ type piece struct {
 type source struct {
 	fd       int
 	isDevice bool
+	// seek finds holes. It is nil if there are none, or if its answers cannot be believed.
+	seek func(fd int, offset int64, whence int) (int64, error)
 
 	mu           sync.Mutex
 	offset, size int64
@@ -127,7 +128,7 @@ func (src *source) next(gear *chunk.Gear, buf []byte) (p *piece, data []byte, er
 	}
 	p = &piece{}
 	if src.offset >= src.dataEnd {
-		p.zeros = (src.nextData(src.offset) - src.offset) / chunk.SmallZeros * chunk.SmallZeros
+		p.zeros = src.holeAt(src.offset)
 		src.dataEnd = src.nextLargeHole(src.offset + p.zeros)
 	}
 	if p.zeros == 0 {
@@ -175,33 +176,4 @@ func (src *source) readChunk(gear *chunk.Gear, buf []byte) ([]byte, error) {
 			return buf[:have], nil
 		}
 	}
-}
-
-// nextData returns the first offset from there on that is not in a hole. When in doubt, all is data.
-func (src *source) nextData(from int64) int64 {
-	if src.isDevice {
-		return from
-	}
-	next, err := unix.Seek(src.fd, from, unix.SEEK_DATA)
-	if errors.Is(err, unix.ENXIO) {
-		return src.size
-	}
-	if err != nil {
-		return from
-	}
-	return min(max(next, from), src.size)
-}
-
-// nextLargeHole returns where, past from, the next hole of at least a blob of zeros starts, or else the size.
-func (src *source) nextLargeHole(from int64) int64 {
-	for at := src.nextData(from); at < src.size && !src.isDevice; {
-		hole, err := unix.Seek(src.fd, at, unix.SEEK_HOLE)
-		if err != nil || hole <= at || hole >= src.size {
-			break
-		}
-		if at = src.nextData(hole); at-hole >= chunk.SmallZeros {
-			return hole
-		}
-	}
-	return src.size
 }

@@ -152,6 +152,10 @@ func (s *saver) saveWindow(j *join, dir *fsys.Dir, entries []fsys.Listed, items 
 }
 
 func (s *saver) saveItem(j *join, dir *fsys.Dir, it *item) {
+	if s.Live && it.parent != nil {
+		// NFS may answer a stat from a cache that is a minute old. An error shows again below.
+		_ = dir.Refresh(it.node.Name)
+	}
 	var st unix.Stat_t
 	err := dir.Stat(it.node.Name, &st)
 	switch kind := st.Mode & unix.S_IFMT; {
@@ -171,6 +175,10 @@ func (s *saver) saveItem(j *join, dir *fsys.Dir, it *item) {
 }
 
 func (s *saver) saveDir(j *join, dir *fsys.Dir, it *item) {
+	if dir.ShowsSnapshots(it.node.Name) {
+		s.Meter.Warnf("%q is left out: it shows the file system's own snapshots", dir.Path(it.node.Name))
+		return
+	}
 	sub, err := dir.OpenDir(it.node.Name)
 	if errors.Is(err, fs.ErrPermission) && dir.Depth == 0 && it.node.Name == "lost+found" && os.Geteuid() != 0 {
 		return
@@ -192,10 +200,11 @@ func (s *saver) conclude(dir *fsys.Dir, it *item, err error) {
 	switch {
 	case err == nil:
 		if it.node.Type != "" && it.node.Type != repo.TypeDir {
+			bindLinksToContent(&it.node)
 			s.Meter.Files.Add(1)
 		}
 	case s.ctx.Err() != nil:
-	case s.Live && hasVanished(err):
+	case s.Live && hasVanished(dir, err):
 		it.node.Type = ""
 		s.Meter.Warnf("%q vanished or was replaced while it was read, and is left out", dir.Path(it.node.Name))
 	case errors.Is(err, unix.EACCES):
@@ -207,6 +216,13 @@ func (s *saver) conclude(dir *fsys.Dir, it *item, err error) {
 
 var errReplaced = errors.New("it was replaced while it was read")
 
-func hasVanished(err error) bool {
+func hasVanished(dir *fsys.Dir, err error) bool {
+	if errors.Is(err, unix.ESTALE) {
+		// NFS says this of a file that another client removed, but also of every file once the export is gone.
+		for dir.Parent != nil {
+			dir = dir.Parent
+		}
+		return dir.Refresh(".") == nil
+	}
 	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) || errors.Is(err, errReplaced)
 }

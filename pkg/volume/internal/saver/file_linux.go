@@ -1,7 +1,10 @@
 package saver
 
 import (
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
+	"fmt"
 	"io/fs"
 	"sync"
 	"time"
@@ -36,6 +39,20 @@ func (s *saver) describe(st *unix.Stat_t, node *repo.Node) {
 	if node.Links > 1 {
 		node.DeviceID = s.deviceID(st.Dev)
 	}
+}
+
+// bindLinksToContent keeps restic from linking two different files with one inode number, as a live copy or an
+// export of several file systems can have.
+func bindLinksToContent(node *repo.Node) {
+	if node.Links < 2 {
+		return
+	}
+	hash := sha256.New()
+	fmt.Fprintf(hash, "%d %s %q", node.DeviceID, node.Type, node.LinkTarget)
+	for _, id := range node.Content {
+		hash.Write(id[:])
+	}
+	node.DeviceID = binary.LittleEndian.Uint64(hash.Sum(nil)) | 1
 }
 
 // describeOpen fills in the metadata of what was really opened, which must be of the given kind.
@@ -148,13 +165,13 @@ type linkedContent struct {
 // saveOnce reads a large file once, however many hard links it has.
 func (s *saver) saveOnce(fd int, st *unix.Stat_t) ([]repo.ID, int64, error) {
 	if st.Nlink == 1 || st.Size < chunk.MinSize {
-		return s.saveContent(&source{fd: fd, size: st.Size})
+		return s.saveContent(fileSource(fd, st))
 	}
 	known, seen := s.linked.LoadOrStore(inodeVersion{st.Dev, st.Ino, st.Size, st.Ctim}, &linkedContent{})
 	if seen {
 		s.Meter.Done.Add(st.Size)
 	}
 	linked := known.(*linkedContent)
-	linked.once.Do(func() { linked.content, linked.size, linked.err = s.saveContent(&source{fd: fd, size: st.Size}) })
+	linked.once.Do(func() { linked.content, linked.size, linked.err = s.saveContent(fileSource(fd, st)) })
 	return linked.content, linked.size, linked.err
 }
