@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -264,6 +265,36 @@ func TestParents(t *testing.T) {
 		}
 	}
 	requireParentOfData(one, day(1))
+}
+
+// Otherwise the mover would build the same tree, find it indexed, and every commit would fail on it.
+func TestAParentWithADamagedTreeIsStillOffered(t *testing.T) {
+	b := newBench(t)
+	backup := b.Add(backuptest.Backup{Name: "one", Source: "a", Time: day(1), Volumes: shopData})
+	defer b.Lock().Release()
+	root, err := b.Repo.Find(t.Context(), backup.Tree, "volumes/shop/data")
+	check(t, err)
+	hits := 0
+	for path := range b.packs() {
+		sound, err := os.ReadFile(path)
+		check(t, err)
+		for at := 0; at < min(len(sound), 4096); at += 32 {
+			damaged := slices.Clone(sound)
+			damaged[at] ^= 1
+			check(t, os.WriteFile(path, damaged, 0o600))
+			check(t, b.Repo.LoadIndex(t.Context()))
+			if _, err := b.Repo.LoadTree(t.Context(), root.Subtree); err != nil {
+				hits++
+				parents, err := b.Catalog.Parents(t.Context(), "a", []string{"uid-shop-data"})
+				check(t, err)
+				requireEqual(t, 1, len(parents))
+			}
+		}
+		check(t, os.WriteFile(path, sound, 0o600))
+	}
+	if hits == 0 {
+		t.Error("no flipped bit hit the volume's tree")
+	}
 }
 
 func TestPruneForgetsOnlyOldPendingSnapshots(t *testing.T) {

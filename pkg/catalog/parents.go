@@ -5,8 +5,6 @@ import (
 	"time"
 
 	"snapbackup/pkg/api"
-	"snapbackup/pkg/repo"
-	"snapbackup/pkg/volume"
 )
 
 // Parent is the earlier copy of a volume that an incremental backup compares its files with.
@@ -17,8 +15,9 @@ type Parent struct {
 	Time time.Time
 }
 
-// Parents returns, by claim UID, the source's newest copy of each claim that has one. A copy that
-// cannot be read is passed over. The caller holds a lock and has loaded the index.
+// Parents returns, by claim UID, the source's newest copy of each claim that has one. A backup whose
+// record cannot be read is passed over, but not a copy whose trees are damaged: the mover must see
+// that, or it would rely on the same trees again. The caller holds a lock and has loaded the index.
 func (c *Catalog) Parents(ctx context.Context, source string, claimUIDs []string) (map[string]Parent, error) {
 	backups, err := c.readableOf(ctx, source)
 	if err != nil {
@@ -42,10 +41,8 @@ func (c *Catalog) Parents(ctx context.Context, source string, claimUIDs []string
 			if v.Phase != api.Completed || v.Claim == nil || !wanted[v.Claim.UID] || v.SnapshotTime.IsZero() {
 				continue
 			}
-			if tree := backup.VolumeTree(v.Namespace, v.Name); c.opens(ctx, tree) {
-				parents[v.Claim.UID] = Parent{Tree: tree, Time: v.SnapshotTime}
-				delete(wanted, v.Claim.UID)
-			}
+			parents[v.Claim.UID] = Parent{Tree: backup.VolumeTree(v.Namespace, v.Name), Time: v.SnapshotTime}
+			delete(wanted, v.Claim.UID)
 		}
 	}
 	if ctx.Err() != nil {
@@ -61,12 +58,4 @@ func (b Backup) holdsAny(claimUIDs map[string]bool) bool {
 		}
 	}
 	return false
-}
-
-func (c *Catalog) opens(ctx context.Context, tree string) bool {
-	node, err := volume.Root(ctx, c.repo, tree)
-	if err == nil && node.Type == repo.TypeDir {
-		_, err = c.repo.LoadTree(ctx, node.Subtree)
-	}
-	return err == nil
 }

@@ -62,7 +62,8 @@ func isoWeek(t time.Time) string {
 //
 // Completed backups compete for the slots among themselves. A Partial one takes no slot from them,
 // and stays for as long as it would have, had it been whole. It also stays while it holds the newest
-// copy of a volume. Nothing that is newer than the newest Completed backup is dropped.
+// copy of a volume, and so does a Completed one while that volume's claim is back without its data.
+// Nothing that is newer than the newest Completed backup is dropped.
 func (p *Policy) Expired(backups []*api.Record, now time.Time) []*api.Record {
 	// A backup from the future means that some clock was wrong. It is kept and fills no slot,
 	// or it would push out every backup made until its date.
@@ -71,16 +72,20 @@ func (p *Policy) Expired(backups []*api.Record, now time.Time) []*api.Record {
 	if newest < 0 {
 		return nil
 	}
-	// Spans count back from a backup and not from now, so that a pause does not empty the schedule.
+	// As in restic, spans count back from the newest backup.
 	end := timeOf(backups[newest])
 	keptCompleted := p.fillSlots(filter(backups, isCompleted), end)
 	keptIfWhole := p.fillSlots(backups, end)
-	lastCopies := holdersOfNewestCopies(backups)
+	lastCopies := holdersOfNewestCopies(backups, func(string) bool { return true })
+	// A claim that was lost and made anew is unbound, and so Skipped in backups that are Completed.
+	emptied := holdersOfNewestCopies(backups, func(volume string) bool {
+		return slices.ContainsFunc(backups[newest].Status.Volumes, func(v api.Volume) bool { return v.Phase == api.Skipped && v.Key() == volume })
+	})
 
 	return filter(backups[newest+1:], func(b *api.Record) bool {
 		switch b.Status.Phase {
 		case api.Completed:
-			return !keptCompleted[b]
+			return !keptCompleted[b] && !emptied[b]
 		case api.Partial:
 			return !keptIfWhole[b] && !lastCopies[b]
 		default:
@@ -108,13 +113,13 @@ func (p *Policy) fillSlots(backups []*api.Record, end time.Time) map[*api.Record
 	return kept
 }
 
-func holdersOfNewestCopies(backups []*api.Record) map[*api.Record]bool {
+func holdersOfNewestCopies(backups []*api.Record, matters func(volume string) bool) map[*api.Record]bool {
 	holders := map[*api.Record]bool{}
 	seen := map[string]bool{}
 	for _, b := range backups {
 		for _, v := range b.Status.Volumes {
 			if v.Phase == api.Completed && !seen[v.Key()] {
-				seen[v.Key()], holders[b] = true, true
+				seen[v.Key()], holders[b] = true, holders[b] || matters(v.Key())
 			}
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"snapbackup/pkg/api"
 )
 
-// A line is "keep|drop UTC-TIME [Partial] [VOLUME...]". Lines come newest first.
+// A line is "keep|drop UTC-TIME [Partial] [[unbound:]VOLUME...]". Lines come newest first.
 // A backup that names no volume holds one called data.
 var histories = []struct {
 	name  string
@@ -57,6 +57,9 @@ var histories = []struct {
 	{"a Partial backup with a volume's newest copy stays", api.Retention{Last: 1}, []string{
 		"keep 2026-06-04T02:00 data", "keep 2026-06-03T02:00 Partial data logs", "drop 2026-06-02T02:00 Partial data logs",
 		"drop 2026-06-01T02:00 data logs"}},
+	{"the last copy of a claim that is back without its data stays", api.Retention{Last: 1}, []string{
+		"keep 2026-06-04T02:00 data unbound:logs", "drop 2026-06-03T02:00 data unbound:logs", "keep 2026-06-02T02:00 data logs",
+		"drop 2026-06-01T02:00 data logs"}},
 }
 
 func parseLine(t *testing.T, line string) *api.Record {
@@ -76,7 +79,11 @@ func parseLine(t *testing.T, line string) *api.Record {
 		volumes = []string{"data"}
 	}
 	for _, name := range volumes {
-		record.Status.Volumes = append(record.Status.Volumes, api.Volume{Name: name, Phase: api.Completed})
+		volume := api.Volume{Name: name, Phase: api.Completed}
+		if name, unbound := strings.CutPrefix(name, "unbound:"); unbound {
+			volume = api.Volume{Name: name, Phase: api.Skipped}
+		}
+		record.Status.Volumes = append(record.Status.Volumes, volume)
 	}
 	return record
 }
