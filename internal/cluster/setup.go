@@ -20,8 +20,8 @@ var ErrNoSetup = errors.New("snapbackup is not set up")
 const (
 	KeyPassword        = "password"
 	KeyAccessKeyID     = "AWS_ACCESS_KEY_ID"
-	KeySecretAccessKey = "AWS_SECRET_ACCESS_KEY" //nolint:gosec // The name of a key, not its value.
-	KeySessionToken    = "AWS_SESSION_TOKEN"     //nolint:gosec // The name of a key, not its value.
+	KeySecretAccessKey = "AWS_SECRET_ACCESS_KEY"
+	KeySessionToken    = "AWS_SESSION_TOKEN"    
 )
 
 // Keys of the ConfigMap that pods read. Released CronJobs refer to them.

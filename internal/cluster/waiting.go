@@ -64,7 +64,7 @@ func lastSeen(event *corev1.Event) time.Time {
 // isRoutine reports whether a warning is one that healthy pods get, and that would hide a real one.
 func isRoutine(message string) bool {
 	return slices.ContainsFunc([]string{
-		"waiting for ephemeral volume controller", "the object has been modified", "ClusterDNS",
+		"waiting for ephemeral volume controller", "could not find v1.PersistentVolumeClaim", "the object has been modified", "ClusterDNS",
 		"Error: ErrImagePull", "Error: ImagePullBackOff",
 	}, func(routine string) bool { return strings.Contains(message, routine) })
 }

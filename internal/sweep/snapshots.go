@@ -3,6 +3,8 @@ package sweep
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -12,6 +14,28 @@ import (
 
 // annotationBeingDeleted lets the snapshotter take its finalizer off a content.
 const annotationBeingDeleted = "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted"
+
+// finalizerCloning stays on the source of a clone that was deleted before it was made, until the
+// provisioner's own sweep, which by default comes every 5 minutes.
+const finalizerCloning = "provisioner.storage.kubernetes.io/volumesnapshot-as-source-protection"
+
+func (s Sweeper) awaitSnapshotsGone(ctx context.Context, selected metav1.ListOptions) error {
+	err := absent(cluster.Observe(ctx, s.Client.Snapshots.VolumeSnapshots(s.Setup.Scope()), selected, func(left []*snapshotv1.VolumeSnapshot) (bool, error) {
+		for _, snapshot := range left {
+			if !slices.Contains(snapshot.Finalizers, finalizerCloning) {
+				return false, nil
+			}
+		}
+		if len(left) > 0 {
+			return false, fmt.Errorf("%w: the provisioner holds VolumeSnapshot %s for a clone that it did not finish, usually for up to 5 minutes", ErrLingering, left[0].Name)
+		}
+		return true, nil
+	}))
+	if err != nil || !s.Setup.ClusterWide {
+		return err
+	}
+	return absent(cluster.AwaitGone(ctx, s.Client.Snapshots.VolumeSnapshotContents(), selected))
+}
 
 func (s *sweep) snapshots(ctx context.Context) error {
 	return s.deleteSelected(ctx, s.inRole(cluster.RoleSnapshot), func(object metav1.Object) bool { return s.hasEnded(ctx, object.GetLabels()[cluster.LabelJob]) })

@@ -26,6 +26,9 @@ import (
 // patience bounds each wait, so that one stuck finalizer holds up no run for long.
 const patience = 2 * time.Minute
 
+// ErrLingering says that all was deleted, and that the cluster has yet to let go of some of it.
+var ErrLingering = errors.New("some of the run's objects are still being deleted")
+
 // Sweeper cleans up after the runs of one set-up.
 type Sweeper struct {
 	Client  *cluster.Client
@@ -56,12 +59,9 @@ func (s Sweeper) End(ctx context.Context, job *batchv1.Job) error {
 	err := errors.Join(
 		cluster.AwaitGone(ctx, core.Pods(home), of(cluster.RoleMover)),
 		cluster.AwaitGone(ctx, core.PersistentVolumeClaims(home), of(cluster.RoleClone)),
-		absent(cluster.AwaitGone(ctx, s.Client.Snapshots.VolumeSnapshots(s.Setup.Scope()), of(cluster.RoleSnapshot))))
-	if s.Setup.ClusterWide {
-		err = errors.Join(err, absent(cluster.AwaitGone(ctx, s.Client.Snapshots.VolumeSnapshotContents(), of(cluster.RoleSnapshot))))
-	}
+		s.awaitSnapshotsGone(ctx, of(cluster.RoleSnapshot)))
 	if err != nil && ctx.Err() != nil {
-		return fmt.Errorf("some of the run's objects are still being deleted; see: kubectl get pods,pvc,volumesnapshots -A -l %s=%s", cluster.LabelJob, job.UID)
+		return fmt.Errorf("%w; see: kubectl get pods,pvc,volumesnapshots -A -l %s=%s", ErrLingering, cluster.LabelJob, job.UID)
 	}
 	return err
 }

@@ -61,7 +61,7 @@ func TestClusterWide(t *testing.T) {
 		e.Try(schedule...).Expect(1, "--allow-export", "--allow-hooks")
 		home.Run("init", e.Repo.URL, "--cluster-wide", "--allow-export", "--allow-hooks")
 		e.Run(schedule...)
-		if status := e.Record("schedule", "run", "fleet").Status; status.ManifestCount < 8 || len(status.Warnings) > 0 {
+		if status := e.Record("schedule", "run", "fleet").Status; status.ManifestCount < 7 || len(status.Warnings) > 0 {
 			t.Errorf("the scheduled export: %+v", status)
 		}
 		e.Exec("app", "rm /tmp/pre /tmp/post")

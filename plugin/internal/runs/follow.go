@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"snapbackup/internal/cluster"
+	"snapbackup/internal/sweep"
 	"snapbackup/pkg/api"
 	"snapbackup/plugin/internal/cli"
 	"snapbackup/plugin/internal/progress"
@@ -215,5 +216,9 @@ func (s Site) Stop(ctx context.Context, job *batchv1.Job) error {
 	if job.Labels[cluster.LabelKind] == string(api.KindProbe) {
 		return nil
 	}
-	return s.Sweeper().End(ctx, job)
+	if err = s.Sweeper().End(ctx, job); errors.Is(err, sweep.ErrLingering) {
+		s.Env.Warn(err.Error())
+		return nil
+	}
+	return err
 }

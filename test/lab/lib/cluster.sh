@@ -71,7 +71,8 @@ start_sidecars() {
 	local driver=(--csi-address "$PWD/${cluster}1/csi.sock" --timeout 5m --extra-create-metadata)
 	spawn "$cluster-snapshot-controller" snapshot-controller "${common[@]}"
 	spawn "$cluster-snapshotter" csi-snapshotter "${common[@]}" "${driver[@]}"
-	KUBECONFIG=$PWD/kubeconfig spawn "$cluster-provisioner" csi-provisioner "${common[@]}" "${driver[@]}" --strict-topology --default-fstype ext4
+	KUBECONFIG=$PWD/kubeconfig spawn "$cluster-provisioner" csi-provisioner "${common[@]}" "${driver[@]}" --strict-topology --default-fstype ext4 \
+		--snapshot-orphan-sweep-interval 3s
 }
 
 start_cluster() {
