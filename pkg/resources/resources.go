@@ -18,11 +18,19 @@ func Export(ctx context.Context, config *rest.Config, spec api.Spec) (manifests 
 	return export.Export(ctx, config, spec)
 }
 
-// Current returns what has become of the manifests that were saved with spec: each of them as it is now, without
-// those that are gone, and with those that an export would add. One that cannot be read is returned as it was
-// saved, and gives a warning.
-func Current(ctx context.Context, config *rest.Config, spec api.Spec, saved []api.Manifest) (manifests []api.Manifest, warnings []string, err error) {
-	return export.Current(ctx, config, spec, saved)
+// Live is what has become of saved manifests.
+type Live struct {
+	// Manifests holds each of them as it is now, without those that are gone, and with those that an export would add.
+	Manifests []api.Manifest
+	// Unreadable holds the paths of those that could not be read. They are in Manifests as they were saved.
+	Unreadable []string
+	Warnings   []string
+}
+
+// Current reads from the cluster the counterparts of manifests that were saved with spec.
+func Current(ctx context.Context, config *rest.Config, spec api.Spec, saved []api.Manifest) (Live, error) {
+	live, err := export.Current(ctx, config, spec, saved)
+	return Live(live), err
 }
 
 // Restore applies manifests in two steps, between which the caller restores the volumes.

@@ -2,9 +2,12 @@ package e2e
 
 import (
 	"context"
+	"fmt"
+	"strings"
 	"syscall"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -33,6 +36,8 @@ func TestMigrateSurvivesSignals(t *testing.T) {
 	}
 
 	expectMigration(t, source.Try(migrateToB("--stop-timeout=1s")...).Expect(1, "--stop-timeout"), api.Failed, "source")
+	expectScale(t, source, "deployment/web", 2)
+	expectMigration(t, source.Try(migrateToB("--cutover-timeout=1s")...).Expect(1, "--cutover-timeout"), api.Failed, "source")
 	expectScale(t, source, "deployment/web", 2)
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGHUP} {
 		expectMigration(t, signalled(signal).Expect(130), api.Failed, "source")
@@ -93,6 +98,22 @@ func TestMigrateLeavesAStartedTargetAlone(t *testing.T) {
 	expectScale(t, source, "deployment/web", 0)
 	expectScale(t, target, "deployment/web", 2)
 
+	// Whichever side is to start needs whole claims, and nothing is stopped before that is known.
+	for _, side := range []*lab.Env{source, target} {
+		side.CreateClaim(lab.Claim{Name: "half"})
+		side.Kubectl("annotate", "pvc/half", "snapbackup/restoring=overwriting")
+	}
+	source.Try(migrateToB()...).Expect(1, "does not hold whole data")
+	source.Try(migrateToB("--undo")...).Expect(1, "does not hold whole data")
+	expectScale(t, target, "deployment/web", 2)
+	source.Kubectl("annotate", "pvc/half", "snapbackup/restoring-")
+
+	// Once someone has run the source by hand, the target may be the stale one.
+	source.Kubectl("scale", "deployment/web", "--replicas=1")
+	source.Kubectl("scale", "deployment/web", "--replicas=0")
+	source.Try(migrateToB()...).Expect(1, "started, changed or added on the source since")
+	source.Kubectl("scale", "deployment/web", "--replicas=2")
+
 	expectMigration(t, source.Run(migrateToB("--undo")...), api.Completed, "source")
 	expectScale(t, source, "deployment/web", 2)
 	expectScale(t, target, "deployment/web", 0)
@@ -109,8 +130,17 @@ func TestMigrateRefuses(t *testing.T) {
 	deployment := func(name, spec string, claims ...string) string {
 		return movingWorkload{kind: "Deployment", name: name, spec: spec, podSpec: unscheduled, claims: claims}.String()
 	}
-	source.Apply(deployment("web", "", "data"))
-	source.Run("migrate", "--to-context", "b", "--dry-run").Expect(0, "can move to b")
+	onHost := strings.Replace(deployment("on-host", "", "logs"), "persistentVolumeClaim: {claimName: logs}", "hostPath: {path: /var/log/app}", 1)
+	source.Apply(deployment("web", "", "data") + onHost)
+	source.Run("migrate", "--to-context", "b", "--dry-run").Expect(0, "can move to b", "on-host is not a claim")
+
+	const settings = "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {from: %s}}\n"
+	target.Apply(fmt.Sprintf(settings, "before"))
+	source.Apply(fmt.Sprintf(settings, "now") +
+		movingWorkload{kind: "Deployment", name: "abrupt", claims: []string{"data"}, podSpec: unscheduled + "terminationGracePeriodSeconds: 0,"}.String() +
+		movingWorkload{kind: "StatefulSet", name: "db", claims: []string{"data"}, templated: true, podSpec: unscheduled}.String())
+	source.AwaitPod("app=db", func(*corev1.Pod) bool { return true })
+	source.Kubectl("label", "pvc/data-db-0", api.LabelExclude+"=true")
 
 	source.Apply(deployment("operated", "") + deployment("paused", "paused: true,") + deployment("excluded", "", "data") + `---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: operator}}
@@ -125,7 +155,8 @@ func TestMigrateRefuses(t *testing.T) {
 	in := source.Namespace + "/"
 	result := source.Try(migrateToB("--storage-class-mapping", "standard=absent")...).Expect(1,
 		"cannot stop Deployment "+in+"operated", in+"paused: it is paused", in+"excluded is excluded", "cannot stop pod "+in+"bare",
-		"cannot stop Job "+in+"import", in+"web already runs on b", "claim "+in+"data exists on b", "b has no storage class absent")
+		"cannot stop Job "+in+"import", in+"web already runs on b", "claim "+in+"data exists on b", "b has no storage class absent",
+		in+"settings exists on b", in+"abrupt safely", "needs claim data-db-0")
 	if got := expectMigration(t, result, api.Failed, "source"); len(got.Status.Backups) > 0 {
 		t.Errorf("it made %v", got.Status.Backups)
 	}

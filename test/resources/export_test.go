@@ -68,9 +68,10 @@ func TestNamespaceAdmin(t *testing.T) {
 
 	// They can restore an administrator's backup too, and compare with it.
 	whole := export(t, e, api.Spec{})
-	current, _, err := resources.Current(t.Context(), config, api.Spec{Namespaces: []string{e.Namespace}}, whole)
+	current, err := resources.Current(t.Context(), config, api.Spec{Namespaces: []string{e.Namespace}}, whole)
 	must(t, err)
-	equal(t, "what cannot be read", paths(e, current), paths(e, whole))
+	equal(t, "what cannot be read", paths(e, current.Manifests), paths(e, whole))
+	equal(t, "unreadable: the Widget, its CRD and the class", len(current.Unreadable), 3)
 	e.Kubectl("delete", "configmap/kept")
 	got := restoring{config: config}.run(t, e, whole)
 	equal(t, "ConfigMap", got.of("ConfigMap/kept").Outcome, api.ObjectCreated)
@@ -186,9 +187,9 @@ func TestFilters(t *testing.T) {
 
 	for want, spec := range map[string]api.Spec{
 		`no kind "nonsense"`: {ExcludeResources: []string{"nonsense"}},
-		"never exported":    {IncludeResources: []string{"events"}},
-		"cluster-scoped":    {IncludeResources: []string{"csidrivers"}},
-		"does not exist":    {Namespaces: []string{e.Namespace + "-not"}},
+		"never exported":     {IncludeResources: []string{"events"}},
+		"cluster-scoped":     {IncludeResources: []string{"csidrivers"}},
+		"does not exist":     {Namespaces: []string{e.Namespace + "-not"}},
 	} {
 		spec.Namespaces = append(spec.Namespaces, e.Namespace)
 		_, _, err := resources.Export(t.Context(), e.Config, spec)
@@ -254,8 +255,8 @@ func TestCurrent(t *testing.T) {
 	saved := export(t, e, spec)
 	e.Kubectl("delete", "configmap/gone")
 	e.Apply(configMap("relabelled", "", "") + configMap("new", label, "") + configMap("unrelated", "", ""))
-	current, _, err := resources.Current(t.Context(), e.Config, spec, saved)
+	current, err := resources.Current(t.Context(), e.Config, spec, saved)
 	must(t, err)
-	equal(t, "paths", paths(e, current), []string{"NS/ConfigMap/new", "NS/ConfigMap/relabelled", "NS/ConfigMap/same", "_cluster/Namespace/NS"})
-	equal(t, "the untouched object", textOf(t, current, "/same.yaml"), textOf(t, saved, "/same.yaml"))
+	equal(t, "paths", paths(e, current.Manifests), []string{"NS/ConfigMap/new", "NS/ConfigMap/relabelled", "NS/ConfigMap/same", "_cluster/Namespace/NS"})
+	equal(t, "the untouched object", textOf(t, current.Manifests, "/same.yaml"), textOf(t, saved, "/same.yaml"))
 }

@@ -14,7 +14,7 @@ func TestDiffAndDownload(t *testing.T) {
 	secret := func(password string) string {
 		return "---\n{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {user: HIDDEN, password: HIDDEN-" + password + "}}\n"
 	}
-	e.Apply(secret("old") + deployment("web", "") + configMap("gone", "", "") + configMap(strings.Repeat("n", 253), "", "") +
+	e.Apply("{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: $NAMESPACE}, value: 7}\n" + secret("old") + deployment("web", "priorityClassName: $NAMESPACE") + configMap("gone", "", "") + configMap(strings.Repeat("n", 253), "", "") +
 		"---\n{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: 'shop:reader'}}\n")
 	e.Init()
 	e.Run("backup", "one", "--include-manifests")
@@ -39,6 +39,7 @@ func TestDiffAndDownload(t *testing.T) {
 		t.Errorf("a value shows:\n%s", text)
 	}
 	e.Try("diff", "three").Expect(2, "not found")
+	e.AsNamespaceAdmin().Try("diff", "one").Expect(2, "1 object of the backup could not be compared", "+  replicas: 0")
 
 	// What was downloaded is fit for kubectl.
 	e.Kubectl("apply", "--recursive", "--filename", dir)

@@ -187,7 +187,7 @@ metadata: {name: $NAMESPACE}` + subjects)
 	manifests, clone := export(t, e, api.Spec{}), e.In(e.Namespace+"-clone")
 	spec := api.Spec{
 		NamespaceMapping: map[string]string{e.Namespace: clone.Namespace}, StorageClassMapping: map[string]string{"standard": "alternate"},
-		ClaimMapping: map[string]string{e.Namespace + "/files": "uploads"}, OverwriteManifests: true,
+		ClaimMapping: map[string]string{e.Namespace + "/files": "uploads"}, OverwriteManifests: true, IncludeClusterResources: true,
 	}
 	var claimUID string
 	got := restoring{spec: spec, claims: []string{clone.Namespace + "/data-db-0", clone.Namespace + "/uploads"}, volumes: func() {
@@ -263,6 +263,25 @@ func TestExistingObjects(t *testing.T) {
 	}
 	equal(t, "a default", restore(t, e, manifests, api.Spec{}).of("Deployment/web").Outcome, api.ObjectUnchanged)
 	contains(t, "an unknown field", restore(t, e.On("b"), manifests, api.Spec{}).of("Deployment/web").Message, "fromTheFuture")
+}
+
+func TestOverwritingHarmsNothingElse(t *testing.T) {
+	t.Parallel()
+	e := lab.New(t)
+	group := defineWidgets(e, "x")
+	e.Apply("{apiVersion: " + group + "/v1, kind: Widget, metadata: {name: one}}" + statefulSet + "  persistentVolumeClaimRetentionPolicy: {whenScaled: Delete}")
+	manifests, crd := export(t, e, api.Spec{}), "crd/widgets."+group
+	e.Kubectl("scale", "statefulset/db", "--replicas=2")
+	e.Kubectl("label", crd, "release=newer")
+
+	await(e, "pvc/data-db-0", "{.kind}", "PersistentVolumeClaim")
+	got := restore(t, e, manifests, api.Spec{OverwriteManifests: true})
+	contains(t, "StatefulSet", got.of("StatefulSet/db").Message, "whenScaled: Delete")
+	equal(t, "its replicas", get(e, "statefulset/db", "{.spec.replicas}"), "2")
+	equal(t, "CRD", got.of("CustomResourceDefinition/widgets."+group).Outcome, api.ObjectDiffers)
+	equal(t, "its label", get(e, crd, "{.metadata.labels.release}"), "newer")
+	restore(t, e, manifests, api.Spec{OverwriteManifests: true, IncludeClusterResources: true})
+	equal(t, "its label, when asked for", get(e, crd, "{.metadata.labels.release}"), "")
 }
 
 func TestDryRun(t *testing.T) {

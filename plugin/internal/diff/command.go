@@ -3,6 +3,7 @@ package diff
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -50,8 +51,8 @@ The exit code is 0 if nothing differs, 1 if something does, and greater on an er
 		},
 		RunE: func(cmd *cobra.Command, names []string) error {
 			changes, err := o.compare(cmd.Context(), names)
-			if err == nil {
-				err = o.print(changes)
+			if err == nil || len(changes) > 0 {
+				err = errors.Join(o.print(changes), err)
 			}
 			switch {
 			case err != nil && cmd.Context().Err() != nil:
@@ -77,6 +78,7 @@ type side struct {
 	record *api.Record
 }
 
+// compare may return changes together with an error, if only some objects could be compared.
 func (o *options) compare(ctx context.Context, names []string) ([]change, error) {
 	namespaces := o.env.Namespaces(o.allNamespaces)
 	sides, err := o.load(ctx, names, namespaces)
@@ -107,14 +109,19 @@ func (o *options) compare(ctx context.Context, names []string) ([]change, error)
 	if err != nil {
 		return nil, err
 	}
-	live, warnings, err := resources.Current(ctx, client.Config, spec, sides[0].manifests)
+	live, err := resources.Current(ctx, client.Config, spec, sides[0].manifests)
 	if err != nil {
 		return nil, err
 	}
-	for _, warning := range warnings {
+	for _, warning := range live.Warnings {
 		o.env.Warn("the cluster: " + warning)
 	}
-	return changesBetween(sides[0], side{label: "live", manifests: narrow(live)})
+	changes, err := changesBetween(sides[0], side{label: "live", manifests: narrow(live.Manifests)})
+	if err == nil && len(live.Unreadable) > 0 {
+		err = api.Problemf("compare as a user who may read them, with every aggregated API up",
+			"%s of the backup could not be compared; the first is %s", cli.Count(len(live.Unreadable), "object"), live.Unreadable[0])
+	}
+	return changes, err
 }
 
 func inNamespace(path, namespace string) bool {

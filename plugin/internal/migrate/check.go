@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -76,6 +77,9 @@ func (m *migration) check(ctx context.Context, survey *workload.Survey) (claimLi
 	}
 	moving := survey.Movable()
 	for _, w := range moving {
+		for _, volume := range w.OutsideVolumes() {
+			m.warn(fmt.Sprintf("volume %s of %s is not a claim, so its data is not copied", volume, w.Ref()))
+		}
 		if tool := w.Reconciler(); tool != "" {
 			m.warn(fmt.Sprintf("%s manages %s: suspend it first, or it will start the source again", tool, w.Ref()))
 		}
@@ -156,7 +160,8 @@ func (m *migration) checkManifests(ctx context.Context, claims claimList, refs [
 	return m.checkObjects(m.result.Status.Objects, refs)
 }
 
-// checkObjects judges a restore's results. The target may keep its own settings, but not its own workloads.
+// checkObjects judges a restore's results. The target may keep its own cluster-scoped objects. Within the
+// namespace, one that differs may be a stale copy from an earlier attempt.
 func (m *migration) checkObjects(objects []api.ObjectResult, refs []workload.Ref) error {
 	var problems []error
 	missing := m.counterparts(refs)
@@ -168,10 +173,13 @@ func (m *migration) checkObjects(objects []api.ObjectResult, refs []workload.Ref
 		case object.Outcome == api.ObjectFailed:
 			problems = append(problems, api.Problemf("mend that, or leave it behind with the label "+api.LabelExclude+"=true",
 				"%s cannot be restored on %s: %s", ref, m.toContext, object.Message))
-		case object.Outcome == api.ObjectDiffers && isWorkload:
-			problems = append(problems, api.Problemf("delete it there, or add --overwrite-manifests", "%s exists on %s, and %s", ref, m.toContext, object.Message))
+		case object.Outcome == api.ObjectDiffers && object.Namespace != "":
+			problems = append(problems, api.Problemf("add --overwrite-manifests, or keep the target's by giving the source's the label "+api.LabelExclude+"=true",
+				"%s exists on %s, and %s", ref, m.toContext, object.Message))
 		case object.Outcome == api.ObjectDiffers:
 			m.warn(fmt.Sprintf("%s keeps its own %s: %s", m.toContext, ref, object.Message))
+		case object.Message != "" && object.Outcome != api.ObjectSkipped && !strings.HasPrefix(object.Message, "not checked"):
+			m.warn(fmt.Sprintf("%s: %s", ref, object.Message))
 		}
 	}
 	for _, ref := range missing {
@@ -212,14 +220,18 @@ func (m *migration) checkClaimIsFree(ctx context.Context, claim *corev1.Persiste
 	return api.Problemf("add --overwrite-volumes to replace its data", "claim %s/%s exists on %s", namespace, name, m.toContext)
 }
 
-// checkClaimsLeftBehind refuses a workload that would wait for ever for a claim that stays.
+// checkClaimsLeftBehind refuses a workload that would wait for ever for a claim that stays, or start on an empty one.
 func (m *migration) checkClaimsLeftBehind(ctx context.Context, w *workload.Workload, moving []string) error {
 	for _, claim := range w.Claims() {
 		if slices.Contains(moving, w.Namespace+"/"+claim) {
 			continue
 		}
+		_, err := m.source.client.CoreV1().PersistentVolumeClaims(w.Namespace).Get(ctx, claim, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			continue
+		}
 		namespace, name := m.targetClaim(w.Namespace, claim)
-		_, err := m.target.client.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, name, metav1.GetOptions{})
+		_, err = m.target.client.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			return api.Problemf("create it on the target", "%s needs claim %s, which does not move and is not on %s", w.Ref(), claim, m.toContext)
 		} else if err != nil {

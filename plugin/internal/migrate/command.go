@@ -17,12 +17,12 @@ import (
 )
 
 type options struct {
-	toContext                 string
-	spec                      api.Spec
-	stopTimeout, readyTimeout time.Duration
-	yes, undo                 bool
-	dryRun                    cli.DryRun
-	output                    cli.Output
+	toContext                                 string
+	spec                                      api.Spec
+	stopTimeout, cutOverTimeout, readyTimeout time.Duration
+	yes, undo                                 bool
+	dryRun                                    cli.DryRun
+	output                                    cli.Output
 }
 
 // Commands returns the migrate command.
@@ -70,6 +70,7 @@ before the target has started, the source is put back as it was. The source's da
 	flags.BoolVar(&o.spec.AllowLive, "allow-live", false, "Copy a volume that cannot be snapshotted as it is. The last copy is made with the application stopped")
 	cli.AddMoverFlags(cmd, &o.spec)
 	flags.DurationVar(&o.stopTimeout, "stop-timeout", 5*time.Minute, "How long to wait for pods to end")
+	flags.DurationVar(&o.cutOverTimeout, "cutover-timeout", time.Hour, "Put the source back if it has been down for this long and the target cannot be started yet")
 	flags.DurationVar(&o.readyTimeout, "ready-timeout", 10*time.Minute, "How long to wait for the target's workloads to be ready")
 	o.dryRun.AddFlag(cmd, "Check the source and the target, but change nothing")
 	_ = cmd.RegisterFlagCompletionFunc("to-context", env.Complete(env.ListContexts))
@@ -93,7 +94,7 @@ func (o *options) complete(env *cli.Env) error {
 	_, terminal := cli.Terminal(env.In)
 	refuse(o.toContext == "", "`kubectl config get-contexts` lists them", "--to-context is needed")
 	refuse(o.undo && o.spec.DryRun, "give only one of them", "--undo has no --dry-run")
-	refuse(o.stopTimeout <= 0 || o.readyTimeout <= 0, "give a span such as 90s or 10m", "--stop-timeout and --ready-timeout must be positive")
+	refuse(min(o.stopTimeout, o.cutOverTimeout, o.readyTimeout) <= 0, "give a span such as 90s or 10m", "--stop-timeout, --cutover-timeout and --ready-timeout must be positive")
 	// Said now, and not after hours of copying.
 	refuse(!o.yes && !o.spec.DryRun && !terminal, "add --yes", "there is no terminal on which to ask before the application is stopped")
 	for from := range o.spec.NamespaceMapping {

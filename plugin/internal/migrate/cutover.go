@@ -49,9 +49,15 @@ func (m *migration) cutOver(ctx context.Context) error {
 	}
 	m.say("Stopping %s", cli.Count(len(refs), "workload"))
 	m.downSince = time.Now()
-	if err := m.handOver(ctx, refs, claims.keys()); errors.Is(err, errTargetChanged) {
+	tooLong := api.Problemf("raise --cutover-timeout", "the cut-over took more than %s", m.cutOverTimeout)
+	limited, cancel := context.WithTimeoutCause(ctx, m.cutOverTimeout, tooLong)
+	defer cancel()
+	switch err := m.handOver(limited, refs, claims.keys()); {
+	case errors.Is(err, errTargetChanged):
 		return m.retreat(ctx, refs, err)
-	} else if err != nil {
+	case err != nil && errors.Is(context.Cause(limited), tooLong):
+		return m.putBack(ctx, refs, tooLong)
+	case err != nil:
 		return m.putBack(ctx, refs, err)
 	}
 	return m.startTarget(ctx, refs, true)
@@ -120,7 +126,7 @@ func (m *migration) copyTheRest(ctx context.Context, refs []workload.Ref, stoppe
 
 var errTargetChanged = errors.New("is not on the target as it was restored")
 
-// checkArrived makes sure that each workload is on the target, stopped, and knows how to start.
+// checkArrived makes sure that each workload is on the target, stopped, and can be started.
 func (m *migration) checkArrived(ctx context.Context, refs []workload.Ref) error {
 	survey, err := m.target.workloads.Survey(ctx)
 	if err != nil {
@@ -131,7 +137,7 @@ func (m *migration) checkArrived(ctx context.Context, refs []workload.Ref) error
 			return api.Problemf("see that nothing else deploys to the target", "%s %w", ref, errTargetChanged)
 		}
 	}
-	return nil
+	return m.target.workloads.TryStart(ctx, m.counterparts(refs))
 }
 
 // checkStayedStopped fails if anything may have written to the source since its last backup.
@@ -182,22 +188,36 @@ func (m *migration) startTarget(ctx context.Context, refs []workload.Ref, untouc
 	counterparts := m.counterparts(refs)
 	m.result.Status.RunningOn = onTarget
 	// Half an application serves nobody, so an interrupt has to wait for this.
-	startErr := m.target.workloads.Start(context.WithoutCancel(ctx), counterparts)
+	if err := m.target.workloads.Start(context.WithoutCancel(ctx), counterparts); err != nil {
+		return m.afterFailedStart(ctx, refs, untouched, err)
+	}
 	_, err := m.await(ctx, &m.target, m.readyTimeout, func(survey *workload.Survey) string {
 		untouched = untouched && !survey.HaveRun(counterparts)
-		if startErr != nil {
-			return ""
-		}
 		return survey.NotReady(counterparts)
 	})
-	_, late := errors.AsType[*timeoutError](err)
-	if err = errors.Join(startErr, err); err == nil {
+	if err == nil {
 		return nil
 	}
+	_, late := errors.AsType[*timeoutError](err)
 	if untouched && late {
 		return m.retreat(ctx, refs, api.Problemf("mend that, and run migrate again with --overwrite-volumes --overwrite-manifests",
 			"the target did not start: %w", err))
 	}
 	return api.Problemf("run migrate again to go on waiting, or go back, without what the target has written: "+m.undoCommand(),
 		"the application has moved to %s, but is not known to be ready: %w", m.toContext, err)
+}
+
+// afterFailedStart finds out how far the start got, and goes back if it got nowhere.
+func (m *migration) afterFailedStart(ctx context.Context, refs []workload.Ref, untouched bool, cause error) error {
+	survey, err := m.target.workloads.Survey(context.WithoutCancel(ctx))
+	switch {
+	case err != nil:
+		m.result.Status.RunningOn = unknown
+	case survey.Busy(m.counterparts(refs)) == "":
+		m.result.Status.RunningOn = nowhere
+		if untouched {
+			return m.putBack(ctx, refs, cause)
+		}
+	}
+	return api.Problemf("run migrate again to finish, or go back with: "+m.undoCommand(), "the target is not wholly started: %w", cause)
 }

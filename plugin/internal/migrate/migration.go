@@ -159,6 +159,9 @@ func (m *migration) move(ctx context.Context, survey *workload.Survey) error {
 		if err != nil {
 			return err
 		}
+		if err := m.createNamespaces(ctx); err != nil {
+			return err
+		}
 		if err := m.load(ctx, whileRunning, snapshotID); err != nil {
 			return err
 		}

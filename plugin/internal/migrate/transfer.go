@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"snapbackup/pkg/api"
+	"snapbackup/pkg/resources"
 	"snapbackup/plugin/internal/backup"
 	"snapbackup/plugin/internal/cli"
 	"snapbackup/plugin/internal/restore"
@@ -24,11 +25,7 @@ func (m *migration) backupSpec(p pass, claims claimList) api.Spec {
 	spec.OverwriteVolumes, spec.OverwriteManifests = false, false
 	spec.Claims = claims.keys()
 	if p == whileRunning {
-		// Only the Namespaces, or a cluster-wide restore would create them without their labels.
-		spec.IncludeManifests, spec.IncludeResources = m.target.setup.ClusterWide, []string{"namespaces"}
-		if !spec.IncludeManifests {
-			spec.IncludeResources, spec.ExcludeResources = nil, nil
-		}
+		spec.IncludeManifests, spec.ExcludeResources = false, nil
 	}
 	return spec
 }
@@ -37,9 +34,30 @@ func (m *migration) restoreSpec(p pass) api.Spec {
 	spec := m.spec
 	spec.ExcludeResources, spec.SnapshotClasses, spec.CloneStorageClass, spec.CloneAccessMode, spec.AllowLive = nil, nil, "", "", false
 	if p == whileRunning {
-		spec.Stage, spec.IncludeManifests, spec.OverwriteManifests = true, m.target.setup.ClusterWide, false
+		spec.Stage, spec.IncludeManifests, spec.OverwriteManifests = true, false, false
 	}
 	return spec
+}
+
+// createNamespaces goes before the first restore, which would create them without their labels.
+func (m *migration) createNamespaces(ctx context.Context) error {
+	if !m.target.setup.ClusterWide {
+		return nil
+	}
+	manifests, _, err := resources.Export(ctx, m.source.client.Config, api.Spec{
+		Namespaces: m.source.namespaces, IncludeResources: []string{"namespaces"}, ExcludeResources: m.spec.ExcludeResources,
+	})
+	if err != nil {
+		return err
+	}
+	namespaces, err := resources.NewRestore(ctx, m.target.client.Config, manifests, api.Spec{NamespaceMapping: m.spec.NamespaceMapping})
+	if err != nil {
+		return err
+	}
+	if err := namespaces.BeforeVolumes(ctx, nil); err != nil {
+		return err
+	}
+	return m.checkObjects(namespaces.Results(), nil)
 }
 
 func (m *migration) checkBackup(ctx context.Context, claims claimList) error {

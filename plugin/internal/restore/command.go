@@ -69,6 +69,7 @@ NAME is a backup's name, its snapshot ID, or latest. -n and -A choose among the 
 	flags.StringToStringVar(&spec.StorageClassMapping, "storage-class-mapping", nil, "Restore onto other storage classes, as OLD=NEW")
 	flags.BoolVar(&spec.OverwriteVolumes, "overwrite-volumes", false, "Make claims that exist equal to the backup. Files that it lacks are removed")
 	flags.BoolVar(&spec.OverwriteManifests, "overwrite-manifests", false, "Update objects that exist and differ")
+	flags.BoolVar(&spec.IncludeClusterResources, "include-cluster-resources", false, "Restore all of the backup's cluster-scoped objects, and let --overwrite-manifests change them")
 	flags.StringVar(&source, "source", "", "Look only at the backups made by the set-up with this ID")
 	dryRun.AddFlag(cmd, "List what would be created, skipped or refused, but change nothing")
 	output.AddFlag(cmd)

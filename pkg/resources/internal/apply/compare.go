@@ -21,6 +21,19 @@ func essence(o *object.Object) *object.Object {
 	return o
 }
 
+// deletesClaims reports whether a change of a StatefulSet would make its controller delete claims.
+func deletesClaims(have, want *object.Object) bool {
+	ordinals := func(set *object.Object) (first, end int64) {
+		first, _ = object.At(set.Object, "spec", "ordinals")["start"].(int64)
+		replicas, _ := object.At(set.Object, "spec")["replicas"].(int64)
+		return first, first + replicas
+	}
+	oldFirst, oldEnd := ordinals(have)
+	first, end := ordinals(want)
+	return object.KindOf(want) == object.StatefulSet && oldEnd > oldFirst && (first > oldFirst || end < oldEnd) &&
+		object.Text(object.At(want.Object, "spec", "persistentVolumeClaimRetentionPolicy"), "whenScaled") == "Delete"
+}
+
 func withoutNodePorts(service *object.Object) *object.Object {
 	service = service.DeepCopy()
 	spec := object.At(service.Object, "spec")

@@ -19,9 +19,10 @@ import (
 )
 
 var (
-	errNotServed   = errors.New("the cluster does not serve")
-	errTerminating = errors.New("it is being deleted; restore again once it is gone")
-	dryRun         = []string{metav1.DryRunAll}
+	errNotServed     = errors.New("the cluster does not serve")
+	errTerminating   = errors.New("it is being deleted; restore again once it is gone")
+	errDeletesClaims = errors.New("it would lose replicas, and with whenScaled: Delete their claims; scale it down yourself first if you mean that")
+	dryRun           = []string{metav1.DryRunAll}
 )
 
 func (r *Restore) dryRun() []string {
@@ -132,6 +133,11 @@ func (r *Restore) reconcile(ctx context.Context, client dynamic.ResourceInterfac
 		it.settle(api.ObjectUnchanged, "")
 	case it.unmapped != nil && it.id == it.savedAs && reflect.DeepEqual(essence(it.unmapped), have):
 		it.settle(api.ObjectDiffers, "it still serves the namespace that was backed up, so it is never overwritten")
+	case r.spec.OverwriteManifests && it.id.Namespace == "" && it.id.Kind != object.Namespace && !r.spec.IncludeClusterResources:
+		// An older CRD, say, would prune fields in every namespace.
+		it.settle(api.ObjectDiffers, difference+"; the whole cluster shares it, so only a restore with --include-cluster-resources overwrites it")
+	case r.spec.OverwriteManifests && deletesClaims(have, want):
+		return errDeletesClaims
 	case r.spec.OverwriteManifests || object.UntouchedDefaultAccount(live):
 		if _, err := send(r.dryRun()); err != nil {
 			return err

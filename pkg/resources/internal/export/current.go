@@ -14,22 +14,29 @@ import (
 	"snapbackup/pkg/resources/internal/object"
 )
 
+// Live is resources.Live.
+type Live struct {
+	Manifests  []api.Manifest
+	Unreadable []string
+	Warnings   []string
+}
+
 // Current implements resources.Current.
-func Current(ctx context.Context, config *rest.Config, spec api.Spec, saved []api.Manifest) ([]api.Manifest, []string, error) {
+func Current(ctx context.Context, config *rest.Config, spec api.Spec, saved []api.Manifest) (Live, error) {
 	objects := make([]*object.Object, len(saved))
 	for i, manifest := range saved {
 		var err error
 		if objects[i], err = object.Decode(manifest); err != nil {
-			return nil, nil, err
+			return Live{}, err
 		}
 	}
 	cluster, err := kinds.Connect(ctx, config)
 	if err != nil {
-		return nil, nil, err
+		return Live{}, err
 	}
 	e := newExporter(cluster, spec, kinds.LenientFilter(cluster.Kinds, spec))
 	if err := e.run(ctx); err != nil {
-		return nil, nil, err
+		return Live{}, err
 	}
 	// An object that the export lacks may still exist: it has finished, lost a label, or is no longer needed.
 	var absent []int
@@ -44,9 +51,10 @@ func Current(ctx context.Context, config *rest.Config, spec api.Spec, saved []ap
 		group.Go(func() error { return e.lookUp(ctx, objects[i], saved[i]) })
 	}
 	if err := group.Wait(); err != nil {
-		return nil, nil, err
+		return Live{}, err
 	}
-	return e.sorted(), e.warnings(), nil
+	slices.Sort(e.unreadable)
+	return Live{Manifests: e.sorted(), Unreadable: e.unreadable, Warnings: e.warnings()}, nil
 }
 
 func (e *exporter) lookUp(ctx context.Context, saved *object.Object, manifest api.Manifest) error {
@@ -64,7 +72,7 @@ func (e *exporter) lookUp(ctx context.Context, saved *object.Object, manifest ap
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.manifests[id] = manifest
+	e.manifests[id], e.unreadable = manifest, append(e.unreadable, manifest.Path)
 	if slices.Contains(e.cluster.Down, saved.GetAPIVersion()) {
 		e.down = append(e.down, saved.GetAPIVersion())
 	}

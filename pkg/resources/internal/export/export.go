@@ -38,6 +38,8 @@ type exporter struct {
 	// forbidden holds, by namespace, the plural names of kinds that may not be read.
 	forbidden map[string][]string
 	down      []string
+	// unreadable holds the paths of saved objects that Current could not look up.
+	unreadable []string
 	// listed counts the lists that were answered.
 	listed int
 }

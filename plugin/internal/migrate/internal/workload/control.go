@@ -49,23 +49,34 @@ func stopping(w *Workload) (*Note, fields, bool) {
 
 // Start starts those of the workloads that are stopped, as they were, and removes their notes.
 func (c *Control) Start(ctx context.Context, refs []Ref) error {
-	return c.change(ctx, "start", refs, nil, func(w *Workload) (*Note, fields, bool) {
-		if note := w.Note(); note != nil {
-			return nil, specFor(w.Kind, *note, false), true
-		}
-		_, stale := w.Annotations[Stopped]
-		return nil, fields{}, stale
-	})
+	return c.change(ctx, "start", refs, nil, starting)
+}
+
+// TryStart asks the server whether Start would be allowed.
+func (c *Control) TryStart(ctx context.Context, refs []Ref) error {
+	return c.change(ctx, "start", refs, []string{metav1.DryRunAll}, starting)
+}
+
+func starting(w *Workload) (*Note, fields, bool) {
+	if note := w.Note(); note != nil {
+		return nil, specFor(w.Kind, *note, false), true
+	}
+	_, stale := w.Annotations[Stopped]
+	return nil, fields{}, stale
 }
 
 // MarkMoved notes on stopped workloads where they now run.
 func (c *Control) MarkMoved(ctx context.Context, refs []Ref, target func(Ref) string) error {
 	return c.change(ctx, "mark", refs, nil, func(w *Workload) (*Note, fields, bool) {
 		note := w.Note()
-		if note != nil {
-			note.MovedTo = target(w.Ref())
+		if note == nil {
+			return nil, nil, false
 		}
-		return note, fields{}, note != nil
+		note.MovedTo, note.Generation = target(w.Ref()), w.Generation
+		if w.Kind == "Deployment" {
+			note.Generation++ // Its annotations count towards its generation.
+		}
+		return note, fields{}, true
 	})
 }
 

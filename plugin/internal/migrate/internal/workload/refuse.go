@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,6 +48,9 @@ func refuseWorkload(w *Workload, claims []string) error {
 	case controller != nil && !w.idle():
 		return api.Problemf(fmt.Sprintf("scale it to 0 through %s %s, and up again on the target", controller.Kind, controller.Name),
 			"cannot stop %s: the controller of %s %s would start it again", w.Ref(), controller.Kind, controller.Name)
+	case w.Kind != CronJob && !w.idle() && firstOf(claims, w.Namespace, w.Claims()) != "" && *cmp.Or(w.pod().TerminationGracePeriodSeconds, new(int64(1))) == 0:
+		return api.Problemf("set its terminationGracePeriodSeconds to 1 or more",
+			"cannot stop %s safely: with no grace period its pods vanish while they may still be writing", w.Ref())
 	case w.Spec.Paused && !w.idle():
 		return api.Problemf("resume it with `kubectl rollout resume`", "cannot move %s: it is paused, and would never start on the target", w.Ref())
 	}
@@ -57,7 +61,7 @@ func refusePod(pod *corev1.Pod, top *Workload, claims []string) error {
 	name := "pod " + pod.Namespace + "/" + pod.Name
 	switch controller := metav1.GetControllerOfNoCopy(pod); {
 	case top != nil && excluded(top), top == nil && excluded(pod):
-		// A template's claims are reported with their workload, which leaves those of a StatefulSet.
+		// What the template names is reported with the workload.
 		if claim := firstOf(claims, pod.Namespace, claimsOf(&pod.Spec)); claim != "" && (top == nil || !slices.Contains(top.Claims(), claim)) {
 			return refuseExcluded(name, claim)
 		}

@@ -3,7 +3,9 @@
 package workload
 
 import (
+	"cmp"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -59,6 +61,8 @@ type Note struct {
 	DeleteClaims bool `json:"deleteClaims,omitempty"`
 	// MovedTo is set on the source once the target has all data and may start.
 	MovedTo string `json:"movedTo,omitempty"`
+	// Generation is the workload's just after MovedTo was set. A later one means that it may have run since.
+	Generation int64 `json:"generation,omitempty"`
 }
 
 // Workload holds the fields of all workload kinds that matter here.
@@ -66,12 +70,14 @@ type Workload struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
-		Replicas    *int32                                                 `json:"replicas"`
-		Paused      bool                                                   `json:"paused"`
-		Suspend     bool                                                   `json:"suspend"`
-		Template    corev1.PodTemplateSpec                                 `json:"template"`
-		JobTemplate batchv1.JobTemplateSpec                                `json:"jobTemplate"`
-		Retention   appsv1.StatefulSetPersistentVolumeClaimRetentionPolicy `json:"persistentVolumeClaimRetentionPolicy"`
+		Replicas       *int32                                                 `json:"replicas"`
+		Paused         bool                                                   `json:"paused"`
+		Suspend        bool                                                   `json:"suspend"`
+		Template       corev1.PodTemplateSpec                                 `json:"template"`
+		JobTemplate    batchv1.JobTemplateSpec                                `json:"jobTemplate"`
+		Ordinals       appsv1.StatefulSetOrdinals                             `json:"ordinals"`
+		ClaimTemplates []corev1.PersistentVolumeClaim                         `json:"volumeClaimTemplates"`
+		Retention      appsv1.StatefulSetPersistentVolumeClaimRetentionPolicy `json:"persistentVolumeClaimRetentionPolicy"`
 	} `json:"spec"`
 	Status struct {
 		ObservedGeneration     int64                  `json:"observedGeneration"`
@@ -111,6 +117,13 @@ func (w *Workload) Note() *Note {
 	return &note
 }
 
+// MovedTo returns where the workload was moved to, even if someone has started it again since.
+func (w *Workload) MovedTo() string {
+	var note Note
+	_ = json.Unmarshal([]byte(w.Annotations[Stopped]), &note) // With no note it has not moved.
+	return note.MovedTo
+}
+
 // Original returns how the workload is meant to run, whether it is stopped or not.
 func (w *Workload) Original() Note {
 	if note := w.Note(); note != nil {
@@ -122,9 +135,41 @@ func (w *Workload) Original() Note {
 	}
 }
 
-// Claims returns the claims that the pod template names.
+func (w *Workload) pod() *corev1.PodSpec {
+	if w.Kind == CronJob {
+		return &w.Spec.JobTemplate.Spec.Template.Spec
+	}
+	return &w.Spec.Template.Spec
+}
+
+// Claims returns the claims that the workload's pods mount when it runs.
 func (w *Workload) Claims() []string {
-	return append(claimsOf(&w.Spec.Template.Spec), claimsOf(&w.Spec.JobTemplate.Spec.Template.Spec)...)
+	names := claimsOf(w.pod())
+	for _, template := range w.Spec.ClaimTemplates {
+		for i := range *cmp.Or(w.Original().Replicas, new(int32)) {
+			names = append(names, fmt.Sprintf("%s-%s-%d", template.Name, w.Name, w.Spec.Ordinals.Start+i))
+		}
+	}
+	return names
+}
+
+// OutsideVolumes names the volumes in which the workload can keep data and that are not claims,
+// such as a host path or an NFS export.
+func (w *Workload) OutsideVolumes() []string {
+	pod := w.pod()
+	var names []string
+	for _, volume := range pod.Volumes {
+		outside := volume.VolumeSource
+		outside.PersistentVolumeClaim, outside.Ephemeral, outside.EmptyDir, outside.Image = nil, nil, nil, nil
+		outside.ConfigMap, outside.Secret, outside.DownwardAPI, outside.Projected = nil, nil, nil, nil
+		written := slices.ContainsFunc(slices.Concat(pod.InitContainers, pod.Containers), func(container corev1.Container) bool {
+			return slices.ContainsFunc(container.VolumeMounts, func(mount corev1.VolumeMount) bool { return mount.Name == volume.Name && !mount.ReadOnly })
+		})
+		if written && outside != (corev1.VolumeSource{}) {
+			names = append(names, volume.Name)
+		}
+	}
+	return names
 }
 
 func claimsOf(pod *corev1.PodSpec) []string {
