@@ -16,7 +16,9 @@ const (
 	probePieceSize = 2 << 10
 	probeFrom      = 128 << 10
 	// Neither level is always the better: the fastest stores a table's rows in a tenth less, the default its
-	// index in a quarter less. A thorough Encoder tries both on one in so many large blobs.
+	// index in a quarter less. A thorough Encoder tries both on its first large blobs, and once
+	// there are so many that time matters, on a sample.
+	contestFirst = 512
 	contestEvery = 4
 	windowSize   = 512 << 10
 	// decodeSlack lets the decompressor use its fast copies up to the last byte.
@@ -112,7 +114,7 @@ func (e *Encoder) Compress(plain []byte) ([]byte, error) {
 	}
 	compressed := encoder.EncodeAll(plain, e.compressed.sized(room))
 	if isLarge && e.rival != nil {
-		if e.largeBlobs++; e.largeBlobs%contestEvery == 1 {
+		if e.largeBlobs++; e.largeBlobs <= contestFirst || e.largeBlobs%contestEvery == 0 {
 			if other := e.rival.EncodeAll(plain, e.check.sized(room)); len(other) < len(compressed) {
 				compressed, e.compressed, e.check, e.zstd, e.rival = other, e.check, e.compressed, e.rival, e.zstd
 			}
