@@ -100,6 +100,10 @@ func TestKrewManifestMatchesTheArchives(t *testing.T) {
 	}
 }
 
+func TestExampleAlerts(t *testing.T) {
+	run(t, built(t).root, "promtool", "test", "rules", "test/release/alerts.yaml")
+}
+
 func TestInstallWithKrew(t *testing.T) {
 	r, home := built(t), t.TempDir()
 	archive := r.dist(fmt.Sprintf("kubectl-snapbackup_%s_linux_%s.tar.gz", r.version, runtime.GOARCH))

@@ -85,7 +85,18 @@ install_linters() { conda linters golangci-lint=2.12.2 actionlint=1.7.12 shellch
 
 install_goreleaser() { conda goreleaser goreleaser=2.11.2; }
 
+# Debian's package would also start a Prometheus, so it is only unpacked.
+unpack_promtool() {
+	cd "$(mktemp -d)" || return
+	apt-get update -qq
+	apt-get download -qq -o APT::Sandbox::User=root prometheus
+	dpkg-deb --extract prometheus_*.deb .
+	install -D usr/bin/promtool "$tools/bin/promtool"
+	rm -r "$PWD"
+}
+
 install_packaging() {
+	once promtool debian unpack_promtool
 	command -v buildah >/dev/null || apt_install buildah
 	once krew v0.4.3 env CGO_ENABLED=0 GOBIN="$tools/bin" go install sigs.k8s.io/krew/cmd/krew@v0.4.3
 	once registry "$(digest "$root/tools/go.mod")" \
