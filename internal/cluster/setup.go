@@ -21,7 +21,7 @@ const (
 	KeyPassword        = "password"
 	KeyAccessKeyID     = "AWS_ACCESS_KEY_ID"
 	KeySecretAccessKey = "AWS_SECRET_ACCESS_KEY"
-	KeySessionToken    = "AWS_SESSION_TOKEN"    
+	KeySessionToken    = "AWS_SESSION_TOKEN"
 )
 
 // Keys of the ConfigMap that pods read. Released CronJobs refer to them.

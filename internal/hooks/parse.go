@@ -70,7 +70,7 @@ func parseHook(pod *corev1.Pod, stage string, veleroPrefixes ...string) (*Hook, 
 			return nil, badAnnotation(pod, commandKey, `write it as ["/bin/program", "argument"]`, errors.New("not a JSON list of strings"))
 		}
 	default:
-		hook.command = append(shell, text)
+		hook.command = slices.Concat(shell, []string{text})
 	}
 	hook.container = cmp.Or(pod.Annotations[containerKey], pod.Spec.Containers[0].Name)
 	if !runsContainer(pod, hook.container) {

@@ -5,25 +5,24 @@ import (
 	"fmt"
 )
 
-// Problem is an error that comes with its fix.
-type Problem struct {
-	Err  error
-	Hint string
+type hintedError struct {
+	cause error
+	hint  string
 }
 
-// Problemf returns a Problem with the given hint, and a cause formatted as by fmt.Errorf.
+// Problemf returns an error that comes with its fix, which HintOf finds. The cause is formatted as by fmt.Errorf.
 func Problemf(hint, format string, args ...any) error {
-	return &Problem{Err: fmt.Errorf(format, args...), Hint: hint}
+	return &hintedError{cause: fmt.Errorf(format, args...), hint: hint}
 }
 
-func (p *Problem) Error() string { return p.Err.Error() }
+func (e *hintedError) Error() string { return e.cause.Error() }
 
-func (p *Problem) Unwrap() error { return p.Err }
+func (e *hintedError) Unwrap() error { return e.cause }
 
-// HintOf returns the hint of the first Problem in err's tree, or "".
+// HintOf returns the first hint in err's tree, or "".
 func HintOf(err error) string {
-	if problem, ok := errors.AsType[*Problem](err); ok {
-		return problem.Hint
+	if hinted, ok := errors.AsType[*hintedError](err); ok {
+		return hinted.hint
 	}
 	return ""
 }

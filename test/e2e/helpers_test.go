@@ -21,13 +21,13 @@ const (
 )
 
 // filledApp returns a new namespace whose pod app has the claim data, and that claim's fingerprint.
-func filledApp(t *testing.T, initFlags ...string) (*lab.Env, string) {
+func filledApp(t *testing.T) (*lab.Env, string) {
 	t.Helper()
 	t.Parallel()
 	e := lab.New(t)
 	e.App("app", "", "data")
 	e.Fill("app", "data")
-	e.Init(initFlags...)
+	e.Init()
 	return e, e.Fingerprint("app", "/mnt/data")
 }
 

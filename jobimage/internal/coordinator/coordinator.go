@@ -135,12 +135,12 @@ func (c *coordinator) work(ctx context.Context) (err error) {
 // withTimeout ends the copying at the run's timeout. What is done by then can still be committed.
 func (c *coordinator) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
 	timeout := cluster.Timeout(c.run.Spec)
-	return context.WithDeadlineCause(ctx, c.job.CreationTimestamp.Add(timeout), timedOut{timeout})
+	return context.WithDeadlineCause(ctx, c.job.CreationTimestamp.Add(timeout), timeoutError{timeout})
 }
 
-type timedOut struct{ after time.Duration }
+type timeoutError struct{ after time.Duration }
 
-func (t timedOut) Error() string { return "timed out after " + t.after.String() }
+func (t timeoutError) Error() string { return "timed out after " + t.after.String() }
 
 // jobGoesOn tells an eviction, after which the Job starts another pod, from the Job's end.
 func (c *coordinator) jobGoesOn(ctx context.Context) bool {

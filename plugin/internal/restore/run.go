@@ -176,7 +176,7 @@ func (r *restore) beforeVolumes(ctx context.Context) error {
 // volumes runs the Job, if there is anything for it to do.
 func (r *restore) volumes(ctx context.Context) (*api.Record, error) {
 	if r.job != nil && !r.run.Spec.DryRun {
-		return r.Site.Run(ctx, r.job)
+		return r.Run(ctx, r.job)
 	}
 	record := &api.Record{
 		APIVersion: api.Version, Kind: api.KindRestore, Spec: r.run.Spec,

@@ -154,23 +154,23 @@ func (f *follower) nextCoordinator(ctx context.Context) (pod *corev1.Pod, err er
 			return false, nil
 		}))
 	})()
-	newest := func(pods []*corev1.Pod) (bool, error) {
+	chooseNewest := func(pods []*corev1.Pod) bool {
 		for _, candidate := range pods {
 			if !f.dead[candidate.UID] && (pod == nil || pod.CreationTimestamp.Before(&candidate.CreationTimestamp)) {
 				pod = candidate
 			}
 		}
-		return pod != nil, nil
+		return pod != nil
 	}
 	pods := f.Client.CoreV1().Pods(f.job.Namespace)
-	why := cluster.Observe(going, pods, cluster.CoordinatorsOf(f.job), newest)
+	why := cluster.Observe(going, pods, cluster.CoordinatorsOf(f.job), func(pods []*corev1.Pod) (bool, error) { return chooseNewest(pods), nil })
 	if why == nil || ctx.Err() != nil {
 		return pod, why
 	}
 	// A pod that is still stopping, or has just ended, has the last word.
 	if err := cluster.Observe(ctx, pods, cluster.CoordinatorsOf(f.job), func(pods []*corev1.Pod) (bool, error) {
-		_, err := newest(pods)
-		return true, err
+		chooseNewest(pods)
+		return true, nil
 	}); err != nil || pod != nil {
 		return pod, err
 	}

@@ -24,16 +24,7 @@ const password = "correct horse"
 
 func TestMain(m *testing.M) {
 	keycost.Lower()
-	for name, value := range map[string]string{
-		"AWS_EC2_METADATA_DISABLED":   "true",
-		"AWS_ENDPOINT_URL":            "http://127.0.0.1:1",
-		"AWS_ENDPOINT_URL_STS":        "http://127.0.0.1:1",
-		"AWS_PROFILE":                 "",
-		"AWS_CONFIG_FILE":             os.DevNull,
-		"AWS_SHARED_CREDENTIALS_FILE": os.DevNull,
-	} {
-		_ = os.Setenv(name, value)
-	}
+	testenv.IsolateAWS()
 	os.Exit(m.Run())
 }
 
