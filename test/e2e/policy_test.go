@@ -65,7 +65,7 @@ func TestBaselineAndAQuotaWithNoLimitRange(t *testing.T) {
 func TestATaintedNodeAndTwoDefaultClasses(t *testing.T) {
 	e := lab.New(t)
 	e.Kubectl("taint", "node", "a2", "dedicated=db:NoSchedule")
-	t.Cleanup(func() { e.Kubectl("taint", "node", "a2", "dedicated-") })
+	defer e.Kubectl("taint", "node", "a2", "dedicated-")
 	e.CreateClaim(lab.Claim{Name: "data"})
 	e.StartPod(lab.Pod{Name: "app", Node: "a2", Claims: []string{"data"}, Edit: func(pod *corev1.Pod) {
 		pod.Spec.Tolerations = []corev1.Toleration{{Key: "dedicated", Operator: corev1.TolerationOpExists}}
