@@ -58,8 +58,8 @@ demo:
 	@test/lab/with-lab a test/demo
 
 bench:
-	@$(LAB) install servers
-	go run ./test/bench $(ARGS)
+	@$(LAB) install servers postgres rival
+	go run ./test/bench -restic "$(LAB_TOOLS)/rival/restic" $(ARGS)
 
 soak:
 	@SNAPBACKUP_SOAK=$${SNAPBACKUP_SOAK:-50} test/lab/with-lab a go test ./test/e2e -run '^TestSoak$$' -count 1 -timeout 3h -v

@@ -29,7 +29,7 @@ type bench struct {
 	dir, scratch string
 	rows         []string
 	repeat       int
-	job          string
+	job, restic  string
 	oursOnly     bool
 	minio        *minio
 	// results holds the samples of each dataset, step and tool.
@@ -43,6 +43,7 @@ func main() {
 	rows := flag.String("rows", defaultRows, "what to measure; scale-2m is the scale row at 2,000,000 files")
 	flag.IntVar(&b.repeat, "repeat", 3, "runs of which the median is reported")
 	flag.StringVar(&b.job, "job", "", "the snapbackup-job to measure (default: build it)")
+	flag.StringVar(&b.restic, "restic", program(restic), "the restic to measure")
 	flag.BoolVar(&b.oursOnly, "no-restic", false, "leave restic out")
 	prepareOnly := flag.Bool("prepare", false, "only generate the data that is missing")
 	flag.Parse()
@@ -96,7 +97,7 @@ func (b *bench) run(prepareOnly bool) (err error) {
 	}
 	defer b.minio.stop()
 
-	version, _ := exec.CommandContext(b.ctx, program("restic"), "version").Output()
+	version, _ := exec.CommandContext(b.ctx, b.restic, "version").Output()
 	fmt.Printf("%d cores, %s, median of %d. %s\n", runtime.NumCPU(), runtime.Version(), b.repeat, version)
 	for _, measure := range []func() error{b.compare, b.latency, b.scale, b.largeIndex, b.pgbench} {
 		if err := measure(); err != nil {

@@ -86,7 +86,7 @@ func (c *client) removeRepository() error {
 func (c *client) command(cache string, args ...string) *exec.Cmd {
 	path := c.job
 	if c.tool == restic {
-		path = program(restic)
+		path = c.restic
 	}
 	cmd := exec.CommandContext(c.ctx, path, args...)
 	cmd.Env = []string{

@@ -83,6 +83,9 @@ install_imagetool() {
 
 install_linters() { conda linters golangci-lint=2.12.2 actionlint=1.7.12 shellcheck=0.11.0; }
 
+# The benchmark's rival is newer than conda-forge's restic, which the tests use.
+install_rival() { once rival v0.19.1 env CGO_ENABLED=0 GOBIN="$tools/rival" go install github.com/restic/restic/cmd/restic@v0.19.1; }
+
 install_goreleaser() { conda goreleaser goreleaser=2.11.2; }
 
 # Debian's package would also start a Prometheus, so it is only unpacked.
