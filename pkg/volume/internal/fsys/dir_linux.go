@@ -1,10 +1,12 @@
 package fsys
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -221,6 +223,24 @@ func ReadAt(fd int, buf []byte, offset int64) (int, error) {
 		done += n
 	}
 	return len(buf), nil
+}
+
+// WriteBehind is WriteAt for data that will not be read again. It starts the data's way to the disk, so that the
+// final sync is short, and where the file system can, keeps it from crowding the node's page cache.
+func WriteBehind(fd int, data []byte, offset int64) error {
+	// A page that is shared with a neighbour stays cached, or that one's write would have to read it back.
+	page := os.Getpagesize()
+	head := min(int(-offset&int64(page-1)), len(data))
+	whole := data[head:][:(len(data)-head)&^(page-1)]
+	if n, err := unix.Pwritev2(fd, [][]byte{whole}, offset+int64(head), unix.RWF_DONTCACHE); err == nil {
+		return cmp.Or(WriteAt(fd, data[:head], offset), WriteAt(fd, data[head+n:], offset+int64(head+n)))
+	}
+	// If it was more than the flag that failed, it fails again.
+	if err := WriteAt(fd, data, offset); err != nil {
+		return err
+	}
+	_ = unix.SyncFileRange(fd, offset, int64(len(data)), unix.SYNC_FILE_RANGE_WRITE)
+	return nil
 }
 
 // WriteAt writes all of data.

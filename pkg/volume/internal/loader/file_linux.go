@@ -15,7 +15,7 @@ import (
 	"snapbackup/pkg/volume/internal/fsys"
 )
 
-// writeBehindFrom is the smallest write whose way to the disk is started at once, so that the final sync is short.
+// writeBehindFrom is the smallest blob that is sent on to the disk at once.
 const writeBehindFrom = 256 << 10
 
 // file is a file whose content is on its way. It is opened for each blob, so any number may be unfinished.
@@ -144,11 +144,15 @@ func (l *loader) zero(f *file, fd int, from, to int64) error {
 }
 
 func (l *loader) write(f *file, offset int64, data []byte) error {
+	writeAt := fsys.WriteAt
+	if len(data) >= writeBehindFrom {
+		writeAt = fsys.WriteBehind
+	}
 	return f.with(func(fd int) error {
 		// Runs of zeros take no space, so a sparse volume fits where it came from.
 		done, end := offset, offset+int64(len(data))
 		for at, part := range chunk.NonZero(data, offset) {
-			if err := cmp.Or(l.zero(f, fd, done, at), f.error("write", fsys.WriteAt(fd, part, at))); err != nil {
+			if err := cmp.Or(l.zero(f, fd, done, at), f.error("write", writeAt(fd, part, at))); err != nil {
 				return err
 			}
 			done = at + int64(len(part))
@@ -162,9 +166,6 @@ func (l *loader) write(f *file, offset int64, data []byte) error {
 		}
 		if err := l.zero(f, fd, done, end); err != nil {
 			return err
-		}
-		if len(data) >= writeBehindFrom {
-			_ = unix.SyncFileRange(fd, offset, int64(len(data)), unix.SYNC_FILE_RANGE_WRITE)
 		}
 		return l.releaseFile(f, fd)
 	})
