@@ -45,7 +45,7 @@ func (b *bench) compare() error {
 		return nil
 	}
 	fmt.Println("Each pair is snapbackup / restic.")
-	printHeader("Data", "Step", "Wall, s", "Speed-up", "Target", "Sync after, s", "CPU, s", "Peak RSS, MiB", "Stored, MiB", "Requests")
+	printHeader("Data", "Step", "Wall, s", "Speed-up", "Target", "Until synced", "CPU, s", "Peak RSS, MiB", "Stored, MiB", "Requests")
 	for _, row := range targets {
 		if b.wants(row.data) {
 			o, r := b.median(series{row.data, row.step, ours}), b.median(series{row.data, row.step, restic})
@@ -53,8 +53,8 @@ func (b *bench) compare() error {
 			if !b.oursOnly && r.wall/o.wall < row.ratio {
 				verdict = ", missed"
 			}
-			fmt.Printf("| %s | %s | %.2f / %.2f | %.2fx | %gx%s | %.1f / %.1f | %.1f / %.1f | %.0f / %.0f | %.1f / %.1f | %.0f / %.0f |\n",
-				row.title, row.step, o.wall, r.wall, r.wall/o.wall, row.ratio, verdict, o.sync, r.sync, o.cpu, r.cpu,
+			fmt.Printf("| %s | %s | %.2f / %.2f | %.2fx | %gx%s | %.2fx | %.1f / %.1f | %.0f / %.0f | %.1f / %.1f | %.0f / %.0f |\n",
+				row.title, row.step, o.wall, r.wall, r.wall/o.wall, row.ratio, verdict, r.synced/o.synced, o.cpu, r.cpu,
 				o.rss/mib, r.rss/mib, o.stored/mib, r.stored/mib, o.requests, r.requests)
 		}
 	}

@@ -29,8 +29,8 @@ type series struct{ data, step, tool string }
 // sample is one run of one command, in seconds and bytes.
 type sample struct {
 	wall, cpu, rss, stored, requests float64
-	// sync is how long the kernel then took to write out what the command left in memory.
-	sync float64
+	// synced is wall, and then the time that the kernel took to write out what the command left in memory.
+	synced float64
 }
 
 func (b *bench) median(of series) sample {
@@ -47,7 +47,7 @@ func (b *bench) median(of series) sample {
 	return sample{
 		wall: pick(func(s sample) float64 { return s.wall }), cpu: pick(func(s sample) float64 { return s.cpu }),
 		rss: pick(func(s sample) float64 { return s.rss }), stored: pick(func(s sample) float64 { return s.stored }),
-		requests: pick(func(s sample) float64 { return s.requests }), sync: pick(func(s sample) float64 { return s.sync }),
+		requests: pick(func(s sample) float64 { return s.requests }), synced: pick(func(s sample) float64 { return s.synced }),
 	}
 }
 
@@ -155,7 +155,7 @@ func (c *client) measure(data, step, dir string, args ...string) ([]byte, error)
 		return nil, fmt.Errorf("%s %v: %w", c.tool, args, err)
 	}
 	syscall.Sync()
-	s.sync = time.Since(start).Seconds() - s.wall
+	s.synced = time.Since(start).Seconds()
 	s.cpu = (cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds()
 	s.rss = float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) * 1024
 	requests, err := c.server.requests()
@@ -163,8 +163,8 @@ func (c *client) measure(data, step, dir string, args ...string) ([]byte, error)
 	s.requests, s.stored = requests-requestsBefore, stored-storedBefore
 	key := series{data, step, c.tool}
 	c.results[key] = append(c.results[key], s)
-	log.Printf("%-9s %-15s %-10s %6.2f s, %6.2f s CPU, %4.0f MiB RSS, %7.1f MiB stored, %4.0f requests, %.2f s sync",
-		data, step, c.tool, s.wall, s.cpu, s.rss/mib, s.stored/mib, s.requests, s.sync)
+	log.Printf("%-9s %-15s %-10s %6.2f s, %6.2f s CPU, %4.0f MiB RSS, %7.1f MiB stored, %4.0f requests, %.2f s until synced",
+		data, step, c.tool, s.wall, s.cpu, s.rss/mib, s.stored/mib, s.requests, s.synced)
 	return output, cmp.Or(err, listErr)
 }
 
