@@ -36,7 +36,7 @@ func printHeader(columns ...string) {
 func (b *bench) compare() error {
 	for _, row := range targets {
 		if row.step == "backup" && b.wants(row.data) {
-			if err := b.rounds(row.data, "", b.minio.address, b.tools()...); err != nil {
+			if err := b.rounds(row.data, b.direct(b.tools()...)...); err != nil {
 				return err
 			}
 		}
@@ -61,9 +61,19 @@ func (b *bench) compare() error {
 	return nil
 }
 
-// rounds has the tools take turns to back up and restore a dataset, unless an earlier row did that.
-func (b *bench) rounds(data, suffix, address string, tools ...string) error {
-	if len(b.results[series{data, "backup" + suffix, ours}]) > 0 {
+// contestant is a tool and its way to the store. Its results are filed under steps that end in suffix.
+type contestant struct{ tool, address, suffix string }
+
+func (b *bench) direct(tools ...string) (all []contestant) {
+	for _, tool := range tools {
+		all = append(all, contestant{tool: tool, address: b.minio.address})
+	}
+	return all
+}
+
+// rounds has the contestants take turns to back up and restore a dataset, unless an earlier row did that.
+func (b *bench) rounds(data string, contestants ...contestant) error {
+	if len(b.results[series{data, "backup" + contestants[0].suffix, ours}]) > 0 {
 		return nil
 	}
 	want, err := fingerprint(filepath.Join(b.dir, data))
@@ -71,12 +81,12 @@ func (b *bench) rounds(data, suffix, address string, tools ...string) error {
 		return err
 	}
 	for round := range b.repeat {
-		for _, tool := range tools {
-			target, err := b.round(data, suffix, address, tool)
+		for _, who := range contestants {
+			target, err := b.round(data, who)
 			if err != nil {
 				return err
 			}
-			if round == 0 && tool == ours {
+			if round == 0 && who.tool == ours {
 				if got, err := fingerprint(target); err != nil || got != want {
 					return cmp.Or(err, fmt.Errorf("the restored %s differs from the original", data))
 				}
@@ -92,21 +102,21 @@ func (b *bench) rounds(data, suffix, address string, tools ...string) error {
 	return nil
 }
 
-func (b *bench) round(data, suffix, address, tool string) (target string, err error) {
+func (b *bench) round(data string, who contestant) (target string, err error) {
 	dir := filepath.Join(b.dir, data)
-	c, err := b.newClient(tool, address)
+	c, err := b.newClient(who.tool, who.address)
 	if err != nil {
 		return "", err
 	}
-	if err := c.backup(data, "backup"+suffix, dir); err != nil {
+	if err := c.backup(data, "backup"+who.suffix, dir); err != nil {
 		return "", err
 	}
 	if strings.HasPrefix(data, "small") {
-		if err := c.backup(data, "unchanged"+suffix, dir); err != nil {
+		if err := c.backup(data, "unchanged"+who.suffix, dir); err != nil {
 			return "", err
 		}
 	}
-	target, err = c.restore(data, "restore"+suffix)
+	target, err = c.restore(data, "restore"+who.suffix)
 	return target, cmp.Or(err, c.removeRepository())
 }
 
@@ -119,17 +129,20 @@ func (b *bench) latency() error {
 		return err
 	}
 	defer listener.Close()
-	if err := b.rounds("random", "", b.minio.address, ours); err != nil {
+	// The proxy takes CPU time from the tool, so both sides go through one.
+	undelayed, err := b.minio.delayed(0)
+	if err != nil {
 		return err
 	}
-	if err := b.rounds("random", " delayed", listener.Addr().String(), ours); err != nil {
+	defer undelayed.Close()
+	if err := b.rounds("random", contestant{ours, undelayed.Addr().String(), " undelayed"}, contestant{ours, listener.Addr().String(), " delayed"}); err != nil {
 		return err
 	}
-	printHeader("2 GiB random", "Direct, s", fmt.Sprintf("With %v a request, s", addedLatency), "Speed kept (target 80%)", "Requests a GiB (target under 100)")
+	printHeader("2 GiB random", "With no delay, s", fmt.Sprintf("With %v a request, s", addedLatency), "Speed kept (target 80%)", "Requests a GiB (target under 100)")
 	stored := b.median(series{"random", "backup delayed", ours}).stored
 	for _, step := range []string{"backup", "restore"} {
-		direct, delayed := b.median(series{"random", step, ours}), b.median(series{"random", step + " delayed", ours})
-		fmt.Printf("| %s | %.2f | %.2f | %.0f%% | %.0f |\n", step, direct.wall, delayed.wall, 100*direct.wall/delayed.wall, delayed.requests/(stored/gib))
+		prompt, delayed := b.median(series{"random", step + " undelayed", ours}), b.median(series{"random", step + " delayed", ours})
+		fmt.Printf("| %s | %.2f | %.2f | %.0f%% | %.0f |\n", step, prompt.wall, delayed.wall, 100*prompt.wall/delayed.wall, delayed.requests/(stored/gib))
 	}
 	return nil
 }
@@ -141,7 +154,7 @@ func (b *bench) scale() error {
 		}
 		inputs := inputsOf[row.name]
 		for _, data := range inputs {
-			if err := b.rounds(data, "", b.minio.address, ours); err != nil {
+			if err := b.rounds(data, b.direct(ours)...); err != nil {
 				return err
 			}
 		}
