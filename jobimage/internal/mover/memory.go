@@ -58,8 +58,8 @@ func gcPercent(live, scanned int64) int {
 
 // fitWorkersToMemory lowers GOMAXPROCS, which follows the CPU limit by itself, to what the memory limit can feed.
 func fitWorkersToMemory() {
-	// Deriving the key has left a large buffer behind.
-	runtime.GC()
+	// Deriving the key and reading the index have left much behind.
+	debug.FreeOSMemory()
 	if workers := workersFor(debug.SetMemoryLimit(-1), metric("/gc/heap/live:bytes")); workers < int64(runtime.GOMAXPROCS(0)) {
 		runtime.GOMAXPROCS(int(workers))
 	}
