@@ -27,7 +27,7 @@ func TestTwoClaimsComeBackAfterTheirNamespaceIsDeleted(t *testing.T) {
 	sum := e.Exec("one", "sha256sum /mnt/data/random.bin")
 	e.Kubectl("create", "secret", "generic", "till", "--from-literal=pin=tell-no-one")
 	admin := e.AsNamespaceAdmin()
-	admin.Init()
+	admin.TryInit().Expect(0, "Created the repository")
 
 	result := admin.Run("backup", "first", "--include-manifests", "-o", "json")
 	first := result.Record()

@@ -45,9 +45,13 @@ func (e *Env) Programs() string {
 	return programs
 }
 
-// Init runs `init` for the Env's repository, and ends the test if it fails.
+// Init is TryInit, and must succeed. Outside benchmarks it first creates the repository with a key that
+// is quick to derive, since otherwise every command and every pod spends half a second on that.
 func (e *Env) Init(flags ...string) {
 	e.t.Helper()
+	if _, isBenchmark := e.t.(*testing.B); !isBenchmark {
+		e.Repo.createQuickToOpen()
+	}
 	e.TryInit(flags...).Expect(0)
 }
 

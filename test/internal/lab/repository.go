@@ -20,7 +20,10 @@ import (
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
+	"snapbackup/internal/keycost"
 	"snapbackup/internal/testenv"
+	"snapbackup/pkg/repo"
+	"snapbackup/pkg/store"
 )
 
 const bucket = "backups"
@@ -50,6 +53,16 @@ func newRepository(t testing.TB, name string) *Repository {
 		}
 	})
 	return r
+}
+
+func (r *Repository) createQuickToOpen() {
+	r.t.Helper()
+	keycost.Lower()
+	objects, err := store.OpenS3(r.t.Context(), store.Config{URL: r.URL, Endpoint: r.Endpoint})
+	r.must(err)
+	if _, err := repo.Init(r.t.Context(), objects, r.Password); !errors.Is(err, repo.ErrExists) {
+		r.must(err)
+	}
 }
 
 // List returns the size of each object whose key starts with prefix.
@@ -102,19 +115,19 @@ func (r *Repository) Restic(args ...string) string {
 }
 
 // Proxy serves S3 through handle until the test ends, and returns an endpoint that pods reach too.
-// handle passes a request on by calling store.
-func (r *Repository) Proxy(handle func(w http.ResponseWriter, request *http.Request, store http.Handler)) (endpoint string) {
+// handle passes a request on by calling next.
+func (r *Repository) Proxy(handle func(w http.ResponseWriter, request *http.Request, next http.Handler)) (endpoint string) {
 	r.t.Helper()
 	target, err := url.Parse(r.Endpoint)
 	r.must(err)
 	// This keeps the Host header, which the request's signature covers.
-	store := httputil.NewSingleHostReverseProxy(target)
-	store.ErrorLog = log.New(io.Discard, "", 0)
+	next := httputil.NewSingleHostReverseProxy(target)
+	next.ErrorLog = log.New(io.Discard, "", 0)
 	listener, err := net.Listen("tcp", net.JoinHostPort(target.Hostname(), "0"))
 	r.must(err)
 	// Requests end with the test, so that a handler may hold one until its context is done.
 	server := &httptest.Server{Listener: listener, Config: &http.Server{
-		Handler:     http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) { handle(w, request, store) }),
+		Handler:     http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) { handle(w, request, next) }),
 		BaseContext: func(net.Listener) context.Context { return r.t.Context() },
 	}}
 	server.Start()
