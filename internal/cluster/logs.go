@@ -54,6 +54,7 @@ func (c *Client) FollowLog(ctx context.Context, pod *corev1.Pod, see func(api.Ev
 		case ended:
 			return fmt.Errorf("pod %s %w: %s", pod.Name, ErrPodDied, DeathOf(pod))
 		case err != nil:
+			noteOutage()
 			trouble(err)
 		}
 		if err := Pause(ctx, 500*time.Millisecond); err != nil {

@@ -59,6 +59,7 @@ func Observe[T metav1.Object, L runtime.Object](ctx context.Context, client List
 		if err := Pause(ctx, 500*time.Millisecond); err != nil {
 			return err
 		}
+		noteOutage()
 	}
 }
 

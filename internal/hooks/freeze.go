@@ -161,18 +161,22 @@ func thaw(ctx context.Context, client *cluster.Client, pod *Pod, pre *execution)
 }
 
 func runPostHook(ctx context.Context, client *cluster.Client, pod *Pod) error {
-	for began := time.Now(); pod.Post != nil; {
+	for began, refusedBefore := time.Now(), false; pod.Post != nil; {
 		post := pod.Post.start(ctx, client, pod.Pod)
 		_, failure := post.wait()
 		post.hangUp()
 		if !errors.Is(failure, errNotReached) {
 			return failure
 		}
-		now, err := client.CoreV1().Pods(pod.Namespace).Get(ctx, pod.Name, metav1.GetOptions{})
+		// An API server that is starting refuses everyone. Get waits that out, so only a second refusal counts.
+		refused := apierrors.IsForbidden(failure)
+		hopeless := time.Since(began) > reachPatience || refused && refusedBefore
+		refusedBefore = refused
+		now, err := cluster.Get(ctx, client.CoreV1().Pods(pod.Namespace), pod.Name)
 		if apierrors.IsNotFound(err) || err == nil && (now.UID != pod.UID || cluster.PodEnded(now)) {
 			return fmt.Errorf("pod %s/%s ended before its post-hook", pod.Namespace, pod.Name)
 		}
-		if time.Since(began) > reachPatience || apierrors.IsForbidden(failure) || cluster.Pause(ctx, time.Second) != nil {
+		if hopeless || cluster.Pause(ctx, time.Second) != nil {
 			return failure
 		}
 	}
