@@ -90,12 +90,14 @@ install_goreleaser() { conda goreleaser goreleaser=2.11.2; }
 
 # Debian's package would also start a Prometheus, so it is only unpacked.
 unpack_promtool() {
-	cd "$(mktemp -d)" || return
+	local work
+	work=$(mktemp -d) || return
+	cd "$work" || return
 	apt-get update -qq
 	apt-get download -qq -o APT::Sandbox::User=root prometheus
 	dpkg-deb --extract prometheus_*.deb .
 	install -D usr/bin/promtool "$tools/bin/promtool"
-	rm -r "$PWD"
+	rm -r "$work"
 }
 
 install_packaging() {
